@@ -1,0 +1,10 @@
+"""The kernels for NVIDIA cards: the contracts of minidl.kernels, file for file, in `@cuda.jit` source.
+
+A contract is met by a function of the same name, which runs on the host: it picks a kernel, and launches it with
+`out.device.launch`. It never reads an array, so it can be captured in a graph, and it runs on the emulator unchanged.
+
+Numba treats a closure's variables as constants. So a kernel that gains from knowing a size, such as how many elements
+a thread moves at once, is made by a cached function of that size.
+
+Start with elementwise.py, then rows.py and softmax.py, then the ladder in matmul/.
+"""
