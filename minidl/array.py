@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from typing import Any
@@ -24,6 +25,14 @@ Shape = tuple[int, ...]
 serial_numbers = itertools.count()
 
 
+def as_dtype(name: Any) -> np.dtype:
+    for dtype in DTYPES:
+        with contextlib.suppress(TypeError):
+            if name is not None and dtype == name:
+                return dtype
+    raise TypeError(f"unknown dtype {name!r}: choose from {', '.join(map(str, DTYPES))}")
+
+
 def wide(dtype: np.dtype) -> np.dtype:
     """The dtype in which arithmetic on `dtype` is done."""
     return FLOAT32 if dtype == BFLOAT16 else dtype
@@ -38,7 +47,7 @@ def block_size(size: int) -> int:
 class Storage:
     """A block of a device's memory, which goes back to the pool when its last array is gone."""
 
-    __slots__ = ("block", "device", "home", "rounded", "serial", "version")
+    __slots__ = ("block", "device", "home", "rounded", "serial", "shared", "version")
 
     def __init__(self, size: int, device: Device) -> None:
         size = block_size(size)
@@ -47,6 +56,7 @@ class Storage:
         self.device = device
         self.serial = next(serial_numbers)  # tells which of two storages is the older
         self.version = 0  # counts the writes, so that the tape can tell when a saved value has changed
+        self.shared = False  # once true, it must be copied before it can become a tensor's `grad`
         self.rounded: tuple[Array, tuple[int, int]] | None = None  # a bfloat16 copy, and when it was made
 
     def __del__(self) -> None:

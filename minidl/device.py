@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 Pool = defaultdict[int, list[Any]]  # size in bytes -> the blocks of that size that nothing is using
 
 
+def aligned_bytes(size: int) -> np.ndarray:
+    """Memory that starts on a cache line, because a vector load that straddles two lines costs double."""
+    spare = np.empty(size + 64, np.uint8)
+    start = -spare.ctypes.data % 64
+    return spare[start : start + size]
+
+
 class Device:
     """A device whose memory is the computer's own. A graphics card overrides the methods that touch memory."""
 
@@ -33,9 +40,7 @@ class Device:
 
     def allocate(self, size: int) -> Any:
         """Return a new block of `size` bytes, or raise MemoryError."""
-        spare = np.empty(size + 64, np.uint8)
-        start = -spare.ctypes.data % 64  # a vector load that straddles two cache lines costs double
-        return spare[start : start + size]
+        return aligned_bytes(size)
 
     def take(self, size: int) -> Any:
         """Return a block from the pool if there is one: fresh memory costs several times more than used memory."""
@@ -46,7 +51,8 @@ class Device:
         try:
             return self.allocate(size)
         except MemoryError:
-            self.pool.clear()
+            for spare in self.pool.values():
+                spare.clear()
             return self.allocate(size)
 
     def view(self, array: Array) -> np.ndarray:

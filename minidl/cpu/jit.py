@@ -1,0 +1,78 @@
+"""Two decorators around @njit: `kernel` for what Python calls, and `helper` for what kernels call."""
+
+import os
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from minidl.cpu.cache import KernelCache
+
+OPTIONS = {
+    # Let LLVM fuse multiplies with adds and reorder sums, which it must do to use vectors. `fastmath=True` would also
+    # let it assume that NaN and infinity never occur.
+    "fastmath": {"contract", "reassoc"},
+    "error_model": "numpy",  # 1 / 0 is inf, and no exception
+    "no_cfunc_wrapper": True,
+    "_nrt": False,  # kernels allocate nothing, so their views of arrays need no reference counts
+}
+ONLY_PRANGE = dict.fromkeys(["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"], False)
+
+# Below this many elements, waking the other threads costs more than it saves, and compiles three times as slowly.
+threads_from: float = 1 << 14
+one_caller = threading.Lock()  # one of Numba's threading layers aborts if two Python threads enter it
+
+
+def keep_to_one_thread() -> None:
+    global threads_from
+    threads_from = np.inf
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=keep_to_one_thread)  # OpenMP's threads do not survive a fork
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    return njit(function, **{**OPTIONS, "no_cpython_wrapper": True, **options})
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper for the inside of a loop, which LLVM can only turn into vectors if it holds no call."""
+    return helper(function, forceinline=True, fastmath={"contract"})
+
+
+def compile_lazily(function: Any, name: str, **options: Any) -> Any:
+    # Machine code is linked by name, so each variant of a function needs a name of its own.
+    copy = FunctionType(function.__code__, function.__globals__, name, None, function.__closure__)
+    copy.__qualname__ = name
+    dispatcher = njit(copy, **OPTIONS, **options)
+    dispatcher._cache = KernelCache(function.__module__, name)
+    return dispatcher
+
+
+def kernel(function: Callable[..., None], name: str = "") -> Callable[..., None]:
+    """Compile `function` on first use. Its `prange` loop is shared among the cores if any of its arrays is large."""
+    name = name or function.__name__
+    serial = compile_lazily(function, name)
+    if "prange" not in function.__code__.co_names:
+        return serial
+    parallel = compile_lazily(function, f"{name}_threaded", parallel=dict(ONLY_PRANGE))
+
+    def call(*args: Any) -> None:
+        for arg in args:
+            if type(arg) is np.ndarray and arg.size >= threads_from:
+                with one_caller:
+                    return parallel(*args)
+        return serial(*args)
+
+    call.__name__, call.__doc__ = name, function.__doc__
+    return call
+
+
+@inlined
+def share(count: int, parts: int, part: int) -> tuple[int, int]:
+    """The start and the end of one of `parts` nearly equal pieces of range(count)."""
+    return count * part // parts, count * (part + 1) // parts

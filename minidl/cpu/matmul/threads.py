@@ -1,0 +1,63 @@
+"""Threads: cut the result into one rectangle for each, so that they share nothing and finish together.
+
+Every element is summed in the same order wherever the cuts fall, so the thread count does not change the result.
+"""
+
+from functools import lru_cache
+
+from numba import prange
+from numpy import ndarray
+
+from minidl.cpu.jit import inlined, kernel, share
+from minidl.cpu.matmul.packed import product
+from minidl.cpu.vector import lanes
+
+
+@lru_cache(maxsize=1024)
+def rows_of_threads(threads: int, m: int, n: int) -> int:
+    """How many ways to cut the rows, the columns taking the rest. The squarer a rectangle, the less it has to read."""
+    cuts = [down for down in range(threads, 0, -1) if threads % down == 0]
+    return min(cuts, key=lambda down: m / down + n * down / threads)
+
+
+@inlined
+def rectangle(c: ndarray, m: int, threads: int, down: int, thread: int) -> tuple[int, int, int, int]:
+    """A thread's top, bottom, left and right. Its width is a whole number of Vectors, unless it is the last."""
+    across, width = threads // down, lanes(c)
+    top, bottom = share(m, down, thread // across)
+    left, right = share(-(-c.shape[-1] // width), across, thread % across)
+    return top, bottom, left * width, right * width
+
+
+@kernel
+def batched(out: ndarray, a: ndarray, b: ndarray, flip_a: bool, flip_b: bool, spaces: ndarray, down: int) -> None:
+    batch, m, _ = out.shape
+    for thread in prange(len(spaces)):
+        top, bottom, left, right = rectangle(out, batch * m, len(spaces), down, thread)
+        for i in range(top // m, -(-bottom // m)):  # the matrices lie one below another
+            first, end = max(top - i * m, 0), bottom - i * m
+            rows = a[i, :, first:end].T if flip_a else a[i, first:end, :]
+            columns = b[i, left:right, :].T if flip_b else b[i, :, left:right]
+            product(out[i, first:end, left:right], rows, columns, spaces[thread])
+
+
+@kernel
+def grouped(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, flip_b: bool, spaces: ndarray, down: int) -> None:
+    """Threads share out the rows and not the groups, because one group may hold most of the rows."""
+    for thread in prange(len(spaces)):
+        top, bottom, left, right = rectangle(out, len(out), len(spaces), down, thread)
+        for group in range(len(b)):
+            first, end = max(top, starts[group]), min(bottom, starts[group + 1])
+            columns = b[group, left:right, :].T if flip_b else b[group, :, left:right]
+            product(out[first:end, left:right], a[first:end, 0:], columns, spaces[thread])
+
+
+@kernel
+def outer(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, spaces: ndarray, down: int) -> None:
+    """Each thread takes the same rectangle of every group's result."""
+    for thread in prange(len(spaces)):
+        top, bottom, left, right = rectangle(out, out.shape[1], len(spaces), down, thread)
+        for group in range(len(out)):
+            first, end = starts[group], starts[group + 1]
+            rows, columns = a[first:end, top:bottom].T, b[first:end, left:right]
+            product(out[group, top:bottom, left:right], rows, columns, spaces[thread])

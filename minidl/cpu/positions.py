@@ -1,0 +1,31 @@
+"""Rotary positions, and the key and value cache."""
+
+from numba import prange
+from numpy import ndarray
+
+from minidl.cpu.jit import kernel
+
+
+def rope(out: ndarray, x: ndarray, cos: ndarray, sin: ndarray, past: ndarray | None, backwards: bool) -> None:
+    rotate(out, x, cos, sin, 0 if past is None else int(past[0]), x.dtype.type(-1 if backwards else 1))
+
+
+@kernel
+def rotate(out: ndarray, x: ndarray, cos: ndarray, sin: ndarray, past: int, direction: float) -> None:
+    batch, length, heads, _ = x.shape
+    half = cos.shape[1]
+    for token in prange(batch * length):
+        b, t = token // length, token % length
+        position = min(max(past + t, 0), len(cos) - 1)
+        for h in range(heads):
+            first, second, first_out, second_out = x[b, t, h], x[b, t, h, half:], out[b, t, h], out[b, t, h, half:]
+            for d in range(half):
+                c, s = cos[position, d], sin[position, d] * direction
+                first_out[d], second_out[d] = first[d] * c - second[d] * s, second[d] * c + first[d] * s
+
+
+def write_cache(cache: ndarray, x: ndarray, past: ndarray) -> None:
+    start = int(past[0])
+    first, end = max(start, 0), min(start + x.shape[1], cache.shape[1])
+    if first < end:
+        cache[:, first:end] = x[:, first - start : end - start]

@@ -1,0 +1,115 @@
+"""A type for kernels that lives in the processor's vector registers, and the few operations that we need on it.
+
+LLVM vectorises simple loops by itself, but it will not keep a whole tile of sums in registers across a loop. Each
+function here is an `intrinsic`: Numba calls it with the types of the arguments, and it returns the type of the result
+and a function that emits LLVM's instructions.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, register_model
+
+FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+# A Vector is several registers wide, and the matmul keeps seven Vectors at once. If they don't fit, they spill to
+# memory and it runs at a third of the speed.
+if "+avx512f" in FEATURES:
+    VECTOR_BYTES = 4 * 64  # of 32 registers
+elif "+avx" in FEATURES:
+    VECTOR_BYTES = 2 * 32  # of 16 registers
+elif "+neon" in FEATURES:
+    VECTOR_BYTES = 4 * 16  # of 32 registers
+else:
+    VECTOR_BYTES = 2 * 16  # of 16 registers
+
+INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
+
+    def llvm_type(self) -> Any:
+        return ir.VectorType(ir.FloatType() if self.dtype == types.float32 else ir.DoubleType(), self.lanes)
+
+
+@register_model(Vector)
+class VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm_type())
+
+
+def call_llvm(builder: Any, name: str, vector: Vector, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
+
+
+def address(context: Any, builder: Any, row: Any, value: Any) -> Any:
+    return builder.bitcast(
+        context.make_array(row)(context, builder, value).data, Vector(row.dtype).llvm_type().as_pointer()
+    )
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """How many of the array's elements make a Vector."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+
+
+@intrinsic
+def load(_: Any, row: Any) -> Any:
+    """The Vector that begins at row[0]. The row must be long enough, and its elements must be neighbours."""
+    vector = Vector(row.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(address(context, builder, row, args[0]), align=4, typ=vector.llvm_type())
+
+    return vector(row), emit
+
+
+@intrinsic
+def store(_: Any, row: Any, vector: Any) -> Any:
+    """The opposite of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[1], address(context, builder, row, args[0]), align=4)
+        return context.get_dummy_value()
+
+    return types.void(row, vector), emit
+
+
+@intrinsic
+def splat(_: Any, number: Any) -> Any:
+    """The number, in every lane."""
+    vector = Vector(number)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(vector.llvm_type()(None), args[0], INT32(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(INT32, vector.lanes)(None))
+
+    return vector(number), emit
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, lane by lane."""
+    return a(a, b, c), lambda context, builder, signature, args: call_llvm(builder, "fmuladd", a, a.llvm_type(), *args)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda context, builder, signature, args: builder.select(builder.fcmp_ordered(">", *args), *args)
+
+
+@intrinsic
+def greatest_lane(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, "vector.reduce.fmax", vector, vector.llvm_type().element, *args)
+
+    return vector.dtype(vector), emit

@@ -1,0 +1,29 @@
+"""A device that runs the contracts' own NumPy. The op table tests it, and then holds the other devices to it."""
+
+import numpy as np
+
+from minidl.array import Array, wide
+from minidl.device import Device
+
+
+class Reference(Device):
+    name = "reference"
+    backend = "minidl.kernels"
+    has_float64 = True
+
+    def run(self, contract, args, outputs):
+        self.call(self.evaluate, contract, [self.unwrap(arg) for arg in args], outputs)
+
+    def unwrap(self, arg):
+        if isinstance(arg, list):
+            return [self.unwrap(item) for item in arg]
+        return self.view(arg) if isinstance(arg, Array) else arg
+
+    @staticmethod
+    def evaluate(contract, args, outputs):
+        widened = [arg.astype(wide(arg.dtype), copy=False) if isinstance(arg, np.ndarray) else arg for arg in args]
+        with np.errstate(all="ignore"):
+            contract.reference(*widened)
+        for output, result in zip(args[:outputs], widened, strict=False):
+            if output is not result:
+                output[...] = result
