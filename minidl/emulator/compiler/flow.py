@@ -1,0 +1,57 @@
+"""A function's blocks of straight-line code, in an order that brings threads back together after they part.
+
+Numba's own front end reads the bytecode, so the emulator sees the same statements that numba.cuda would compile.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from numba.core import compiler, errors, ir
+
+from minidl.emulator.errors import CompileError, Site
+
+Label = int | tuple[str, int]  # a block of Numba's, or one that is added here: ("repeat", a loop's first block), EXIT
+EXIT = ("exit", 0)
+
+
+@dataclass
+class Flow:
+    statements: dict[int, list[Any]]
+    order: list[Label]
+    successors: dict[Label, list[Label]]
+    live: dict[Label, set[str]]  # the variables whose values may yet be used, at the start of each block
+
+
+@lru_cache(maxsize=1024)
+def read_flow(function: FunctionType) -> Flow:
+    code = function.__code__
+    try:
+        parsed = compiler.run_frontend(function, inline_closures=any(isinstance(c, CodeType) for c in code.co_consts))
+    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+        line = getattr(getattr(error, "loc", None), "line", None) or code.co_firstlineno
+        raise CompileError(f"Numba cannot compile this: {error}", Site(code.co_filename, line)) from None
+    loops = parsed.variable_lifetime.cfg.loops()
+    live: dict[Label, set[str]] = {**parsed.variable_lifetime.livemap, EXIT: {"$result"}}
+
+    # Every jump back to the top of a loop goes through one block at its bottom, where the threads wait for each other.
+    successors: dict[Label, list[Label]] = {EXIT: []}
+    for label, block in parsed.blocks.items():
+        targets = [EXIT] if isinstance(block.terminator, ir.Return) else block.terminator.get_targets()
+        successors[label] = [("repeat", to) if to in loops and label in loops[to].body else to for to in targets]
+    after = {label: set(targets) for label, targets in successors.items()}
+    for top, loop in loops.items():
+        successors["repeat", top], live["repeat", top] = [top], live[top]
+        after["repeat", top] = {to for label in loop.body for to in successors[label] if to not in loop.body}
+        after["repeat", top] -= {("repeat", inner) for inner in loop.body}
+
+    # A block comes after all that lead to it, and what follows a loop comes after the whole loop.
+    order: list[Label] = []
+    while after:
+        ready = after.keys() - set().union(*after.values())
+        order.append(
+            min(ready, key=lambda label: (1, label) if isinstance(label, int) else (2 * (label == EXIT), label[1]))
+        )
+        del after[order[-1]]
+    return Flow({label: block.body for label, block in parsed.blocks.items()}, order, successors, live)

@@ -1,0 +1,46 @@
+"""The device "emulator": minidl's CUDA kernels, run and checked in the computer's own memory."""
+
+from typing import Any
+
+import numpy as np
+
+from minidl.array import BFLOAT16, Array
+from minidl.device import Gpu
+from minidl.emulator.errors import KernelError
+from minidl.emulator.report import Report
+from minidl.emulator.runner import Size, run_within
+
+MAX_SHARED = 99 * 1024  # what a block can ask for on the least generous card with these tensor cores
+
+
+class Emulator(Gpu):
+    name = "emulator"
+    capability = (8, 0)
+    has_tensor_cores = True
+    processors = 4  # so that small problems already take the paths that fill a card
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reports: list[Report] | None = None  # while `watch` is collecting them
+
+    def launch(self, kernel: Any, grid: Size, block: Size, *args: Any, shared_bytes: int = 0) -> None:
+        self.call(self._run, kernel, grid, block, self._as_numpy(args), shared_bytes)
+
+    def _as_numpy(self, argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(map(self._as_numpy, argument))
+        if isinstance(argument, np.ndarray):
+            raise TypeError(f"a kernel cannot read the host's memory: make the {argument.shape} array an Array first")
+        if not isinstance(argument, Array):
+            return argument
+        if argument.device is not self:
+            raise ValueError(f"a kernel on 'emulator' cannot use an array on {argument.device.name!r}")
+        return self.view(argument).view(np.uint16 if argument.dtype == BFLOAT16 else argument.dtype)
+
+    def _run(self, kernel: Any, grid: Size, block: Size, args: tuple[Any, ...], shared_bytes: int) -> None:
+        watched = self.reports is not None
+        report = run_within(MAX_SHARED, kernel, grid, block, args, shared_bytes, True, watched, patience=10)
+        if self.reports is not None:
+            self.reports.append(report)
+        if report.faults:
+            raise KernelError(report.verdict(), report.faults)

@@ -1,0 +1,93 @@
+"""`breakpoint()` in a kernel. A thread has no Python frame, so one is made up from its line and its variables."""
+
+from __future__ import annotations
+
+import bdb
+import os
+import pdb
+import sys
+from typing import Any
+
+import numpy as np
+
+from minidl.emulator.compiler.program import Step
+from minidl.emulator.compiler.types import Constant, is_a
+from minidl.emulator.errors import Site
+from minidl.emulator.machine.group import Group, pick
+from minidl.emulator.machine.memory import View
+
+
+class Prompt(pdb.Pdb):
+    """pdb, but `next` and `step` move the kernel's thread and not the emulator's own code."""
+
+    command = "quit"
+
+    def do_next(self, _: str) -> bool:
+        self.command = "next"
+        return True
+
+    def do_step(self, _: str) -> bool:
+        self.command = "step"
+        return True
+
+    def do_continue(self, _: str) -> bool:
+        self.command = "continue"
+        return True
+
+    do_n, do_s, do_c, do_cont = do_next, do_step, do_continue, do_continue  # type: ignore[assignment]
+
+
+class Debugger:
+    def __init__(self) -> None:
+        self.following: int | None = None  # the thread to stop at its next line
+        self.site: Site | None = None
+        self.deepest = 0.0  # `next` does not stop in the functions that the line calls
+
+    def stop_each(self, group: Group) -> None:
+        for position in range(len(group.threads)):
+            if self.following is None:
+                self.stop(group, group.step, position)
+
+    def arrive(self, group: Group, step: Step) -> None:
+        if step.site != self.site and len(group.frames) <= self.deepest and self.following in group.threads:
+            self.stop(group, step, int(np.argmax(group.threads == self.following)))
+
+    def stop(self, group: Group, step: Step, position: int) -> None:
+        frame = group.frames[-1]
+        variables = {
+            name.split(".")[0]: as_python(pick(frame.registers[value.register], position), value.type)
+            for name, value in step.variables.items()
+            if not name.startswith("$")
+        }
+        who = group.who(position)
+        variables |= {"blockIdx": who.block, "threadIdx": who.thread}
+        print(f"Stopped in {who}.")
+
+        def stand_in(source: str) -> Any:
+            code = compile("\n" * (step.site.line - 1) + source, step.site.file, "exec")
+            scope = frame.function.scope | {"__frames": [], "__sys": sys}
+            exec(code.replace(co_name=frame.function.name), scope, variables)
+            return scope["__frames"]
+
+        has_own_debugger = sys.breakpointhook is not sys.__breakpointhook__ or pdb.set_trace.__module__ != "pdb"
+        if has_own_debugger or os.environ.get("PYTHONBREAKPOINT"):
+            stand_in("breakpoint()\npass")
+            return
+        prompt = Prompt(nosigint=True)
+        prompt.reset()
+        prompt.interaction(stand_in("__frames.append(__sys._getframe())")[0], None)
+        if prompt.command == "quit":
+            raise bdb.BdbQuit
+        self.following = None if prompt.command == "continue" else int(group.threads[position])
+        self.site, self.deepest = step.site, len(group.frames) if prompt.command == "next" else np.inf
+
+
+def as_python(value: Any, type: Any) -> Any:
+    if isinstance(type, Constant):
+        return type.value
+    if is_a("tuple", type):
+        return tuple(map(as_python, value, type.parts))
+    if isinstance(value, View):
+        steps = np.ix_(*(np.arange(size) * stride for size, stride in zip(value.shape, value.strides, strict=True)))
+        return value.data.take(value.offset + sum(steps), mode="clip")
+    return value

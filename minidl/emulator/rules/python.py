@@ -1,0 +1,155 @@
+"""Python's own operations, where they apply to more than numbers, and `print`, `breakpoint` and `raise`."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from minidl.emulator.compiler.program import Builder, Value
+from minidl.emulator.compiler.types import BOOL, NONE, ArrayType, Compound, Constant, is_a, is_number, plain, same
+from minidl.emulator.errors import CompileError
+from minidl.emulator.machine.group import Group, pick
+from minidl.emulator.rules import arithmetic, arrays, names
+from minidl.emulator.rules.registry import RULES, apply, rule
+from minidl.emulator.rules.sequences import fold, index_tuple, pack, unpack
+
+on_numbers = dict(RULES)
+
+
+@rule(operator.getitem)
+def get_item(b: Builder, container: Value, index: Value) -> Value:
+    if isinstance(container.type, ArrayType):
+        return arrays.get_item(b, container, index)
+    if is_a("tuple", container.type):
+        return index_tuple(b, container, index)
+    raise CompileError(f"only arrays and tuples can be indexed, and this is {plain(container.type)}")
+
+
+@rule(operator.add)
+def add(b: Builder, x: Value, y: Value) -> Value:
+    if is_a("tuple", x.type) and is_a("tuple", y.type):
+        return pack(b, unpack(b, x) + unpack(b, y))
+    return on_numbers[operator.add](b, x, y)
+
+
+def compare(key: Callable[..., Any], b: Builder, x: Value, y: Value) -> Value:
+    if isinstance(x.type, Constant) and isinstance(y.type, Constant):
+        return b.constant(bool(key(x.type.value, y.type.value)))
+    if key in (operator.eq, operator.ne):
+        if same(x.type, NONE) or same(y.type, NONE):
+            return b.constant(key is operator.ne)
+        if is_a("tuple", x.type) and is_a("tuple", y.type):
+            xs, ys = unpack(b, x), unpack(b, y)
+            equal = fold(
+                b, operator.and_, list(map(partial(apply, b, operator.eq), xs, ys)), b.constant(len(xs) == len(ys))
+            )
+            return equal if key is operator.eq else negate(b, equal)
+    return on_numbers[key](b, x, y)
+
+
+for comparison in (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne):
+    RULES[comparison] = partial(compare, comparison)
+
+
+@rule(operator.is_)
+def is_same(b: Builder, x: Value, y: Value) -> Value:
+    if is_number(x.type) and same(plain(x.type), plain(y.type)):
+        return apply(b, operator.eq, x, y)
+    return b.constant(isinstance(x.type, Constant) and same(x.type, y.type))
+
+
+@rule(operator.is_not)
+def is_different(b: Builder, x: Value, y: Value) -> Value:
+    return negate(b, is_same(b, x, y))
+
+
+@rule(bool)
+def truth(b: Builder, x: Value) -> Value:
+    if isinstance(x.type, Constant):
+        return b.constant(bool(x.type.value))
+    return b.constant(bool(x.type.parts)) if is_a("tuple", x.type) else b.cast(x, BOOL)
+
+
+@rule(operator.not_)
+def negate(b: Builder, x: Value) -> Value:
+    x = truth(b, x)
+    return b.constant(not x.type.value) if isinstance(x.type, Constant) else b.compute(np.logical_not, BOOL, x)
+
+
+@rule(operator.contains)
+def contains(b: Builder, values: Value, x: Value) -> Value:
+    return fold(b, operator.or_, [apply(b, operator.eq, x, each) for each in unpack(b, values)], b.constant(False))
+
+
+@rule(min)
+def minimum(b: Builder, *args: Value) -> Value:
+    return arithmetic.extreme(b, np.fmin, unpack(b, args[0]) if len(args) == 1 else list(args))
+
+
+@rule(max)
+def maximum(b: Builder, *args: Value) -> Value:
+    return arithmetic.extreme(b, np.fmax, unpack(b, args[0]) if len(args) == 1 else list(args))
+
+
+@rule(sum)
+def total(b: Builder, values: Value, start: Value | None = None) -> Value:
+    start = start or b.constant(0)
+    if isinstance(values.type, ArrayType):
+        return apply(b, operator.add, start, arrays.add_up(b, values, np.promote_types(values.type.element, "i8")))
+    return fold(b, operator.add, unpack(b, values), start)
+
+
+@rule(type)
+def type_of(b: Builder, x: Value) -> Value:
+    if not is_number(x.type):
+        raise CompileError(f"in a kernel, type() takes a number, and this is {x.type}")
+    return b.constant(plain(x.type).type)
+
+
+@rule(isinstance)
+def is_instance(b: Builder, x: Value, classes: Value) -> Value:
+    def matches(candidate: Value) -> bool:
+        kind = getattr(candidate.type, "value", None)
+        if kind is tuple:
+            return is_a("tuple", x.type)
+        dtype = np.dtype(kind) if any(kind is each for each in (bool, int, float)) else names.dtype_of(candidate)
+        return same(plain(x.type), dtype)
+
+    return b.constant(any(map(matches, unpack(b, classes) if is_a("tuple", classes.type) else [classes])))
+
+
+@rule(print)
+def print_for_each_thread(b: Builder, *args: Value) -> Value:
+    for each in args:
+        parts = each.type.parts if is_a("tuple", each.type) else [each.type]
+        if not all(is_number(part) or isinstance(getattr(part, "value", None), str) for part in parts):
+            raise CompileError(f"a kernel can print numbers, strings and tuples of them, but not {each.type}")
+
+    def as_text(value: Any) -> str:
+        return f"({', '.join(map(as_text, value))})" if isinstance(value, tuple) else str(value)
+
+    def work(group: Group, *values: Any) -> None:
+        for position in range(len(group.threads)):
+            print(*map(as_text, pick(values, position)))
+
+    return b.act(work, NONE, *args)
+
+
+@rule(breakpoint)
+def stop_in_debugger(b: Builder) -> Value:
+    return b.act(lambda group: group.batch.debugger.stop_each(group), NONE)
+
+
+@rule("raise")
+def raise_error(b: Builder, error: Value) -> Value:
+    """A card raises only under `cuda.jit(debug=True)`. Without that, the thread ends and says nothing."""
+
+    def work(group: Group, error: Any) -> None:
+        kind, *args = pick(error, 0) if isinstance(error, tuple) else [error]
+        raise kind(f"{' '.join(map(str, args))} (in {group.who(0)})\n{group.site.quote()}".lstrip())
+
+    if not isinstance(error.type, Constant | Compound):
+        raise CompileError(f"only an exception can be raised, and this is {error.type}")
+    return b.act(work, NONE, error)

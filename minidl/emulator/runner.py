@@ -1,0 +1,135 @@
+"""Check a launch as a card's driver would, compile the kernel for its arguments, and run it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from minidl.emulator.compiler.translate import bind, translate
+from minidl.emulator.compiler.types import NONE, ArrayType, Compound, Constant, Type, same
+from minidl.emulator.errors import CompileError, LaunchError, Site
+from minidl.emulator.machine.launch import Launch
+from minidl.emulator.machine.memory import View, global_views
+from minidl.emulator.report import Report
+
+Size = int | tuple[int, ...]
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
+MAX_SHARED = 48 * 1024  # a block can have more only as dynamic shared memory, and only by asking the driver first
+
+
+def run(
+    kernel: Any,
+    grid: Size,
+    block: Size,
+    *args: Any,
+    shared_bytes: int = 0,
+    checks: bool = True,
+    costs: bool = True,
+    patience: float = 1.0,
+) -> Report:
+    """Do what `kernel[grid, block, 0, shared_bytes](*args)` does on a card, on NumPy arrays and in place.
+
+    `kernel` is a function written for `numba.cuda`, decorated or not. Its faults are listed in the report, and do not
+    raise. Source that would not compile raises CompileError, and a launch that a card would refuse raises LaunchError.
+
+    `checks=False` skips the search for races and unwritten memory, and `costs=False` the counting. `patience`
+    multiplies how long a loop may run before it is taken to be endless.
+    """
+    return run_within(MAX_SHARED, kernel, grid, block, args, shared_bytes, checks, costs, patience)
+
+
+def run_within(
+    max_shared: int,
+    kernel: Any,
+    grid: Size,
+    block: Size,
+    args: tuple[Any, ...],
+    shared_bytes: int,
+    checks: bool,
+    costs: bool,
+    patience: float,
+) -> Report:
+    function, options = getattr(kernel, "py_func", kernel), getattr(kernel, "targetoptions", {})
+    if not isinstance(function, FunctionType):
+        raise LaunchError(f"expected a kernel, which is a function, but got {kernel!r}")
+    name, site = function.__name__, Site(function.__code__.co_filename, function.__code__.co_firstlineno)
+    if options.get("device"):
+        raise LaunchError(f"{name} is a device function: a kernel can call it, but it cannot be launched")
+    grid, block = dimensions("grid", grid, MAX_GRID), dimensions("block", block, MAX_BLOCK)
+    most = min(MAX_THREADS, int(np.ravel(options.get("launch_bounds") or MAX_THREADS)[0]))
+    if math.prod(block) > most:
+        raise LaunchError(f"a block of {block} has {math.prod(block)} threads, and {name} can have at most {most}")
+    if not isinstance(shared_bytes, int | np.integer) or shared_bytes < 0:
+        raise LaunchError(f"shared_bytes must be an integer, 0 or more, but is {shared_bytes!r}")
+    try:
+        given = bind(function, args, {})
+    except TypeError as error:
+        raise LaunchError(f"{name}(): {error}") from None
+
+    compiled = translate(function, tuple(type_of(*each) for each in given.items()), kernel is not function)
+    if not same(compiled.result, NONE):
+        raise CompileError("a kernel cannot return a value: write it into an array", compiled.returns_at or site)
+    static = sum(compiled.shared.values())
+    if static > MAX_SHARED or static + shared_bytes > max_shared:
+        raise LaunchError(
+            f"{name} needs {static:,} bytes of shared memory for its arrays and {shared_bytes:,} for `shared_bytes`,"
+            f" but a block has {MAX_SHARED if static > MAX_SHARED else max_shared:,}: use smaller tiles"
+        )
+
+    views = iter(global_views([array for each in given.items() for array in arrays_in(*each)], checks))
+    launch = Launch(grid, block, int(shared_bytes), checks, costs, patience)
+    launch.run(compiled, [value_of(each, views) for each in given.values()])
+    report = Report(name, grid, block, checks, list(launch.faults.values()), list(launch.warnings.values()))
+    if launch.costs is not None:
+        report.lines, report._traces = launch.costs.finish(), list(launch.costs.traces.values())
+        report.accesses = launch.costs.accesses[:, : math.prod(block)]
+    return report
+
+
+def dimensions(what: str, size: Any, limits: tuple[int, ...]) -> tuple[int, ...]:
+    sizes = tuple(size) if isinstance(size, tuple | list) else (size,)
+    if not (1 <= len(sizes) <= 3 and all(isinstance(each, int | np.integer) for each in sizes)):
+        raise LaunchError(f"the {what} must be an integer, or a tuple of up to three, but is {size!r}")
+    for axis, each, limit in zip("xyz", sizes, limits, strict=False):
+        if not 1 <= each <= limit:
+            raise LaunchError(f"the {what}'s {axis} dimension is {each:,}, and must be from 1 to {limit:,}")
+    return tuple(map(int, sizes))
+
+
+def type_of(name: str, argument: Any) -> Type:
+    if isinstance(argument, tuple):
+        return Compound("tuple", tuple(type_of(name, each) for each in argument), getattr(argument, "_fields", ()))
+    if argument is None or hasattr(argument, "py_func"):
+        return Constant(argument)
+    if not isinstance(argument, np.ndarray | np.generic | int | float | complex):
+        kind = type(argument).__name__
+        raise LaunchError(f"`{name}` is a {kind}, and a kernel takes NumPy arrays, numbers, tuples of them and None")
+    dtype = np.asarray(argument).dtype
+    if dtype.kind not in "biufc" or not dtype.isnative or dtype.char in "egG":
+        raise LaunchError(f"`{name}` holds {dtype}, and the emulator has bool, integers, float32, float64 and complex")
+    if isinstance(argument, np.ndarray):
+        return ArrayType(dtype, argument.ndim, argument.flags.c_contiguous, argument.flags.writeable)
+    return dtype
+
+
+def arrays_in(name: str, argument: Any) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(argument, np.ndarray):
+        yield name, argument
+    elif isinstance(argument, tuple):
+        for position, each in enumerate(argument):
+            yield from arrays_in(f"{name}[{position}]", each)
+
+
+def value_of(argument: Any, views: Iterator[View]) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(value_of(each, views) for each in argument)
+    if isinstance(argument, np.ndarray):
+        return next(views)
+    return np.asarray(argument)[()]
