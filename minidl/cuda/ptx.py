@@ -94,6 +94,16 @@ def exp2(_: Any, x: Any) -> Any:
     return types.float32(types.float32), emit
 
 
+@intrinsic
+def fmax(_: Any, x: Any, y: Any) -> Any:
+    """Return the greater of two float32, in one instruction. If one of them is NaN, it returns the other."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _asm(builder, "max.f32 $0, $1, $2;", "=f,f,f", args, F32, pure=True)
+
+    return types.float32(types.float32, types.float32), emit
+
+
 # Copying to shared memory in the background, from sm_80
 
 
@@ -225,7 +235,7 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, position: in
     for axis, (part, kind) in enumerate(parts):
         offset = builder.mul(offset, builder.extract_value(array.shape, axis))
         offset = builder.add(offset, context.cast(builder, part, kind, types.int64))
-    return builder.gep(array.data, [offset], inbounds=True)
+    return builder.gep(array.data, [offset])
 
 
 def _shared_address(builder: Any, pointer: Any) -> Any:

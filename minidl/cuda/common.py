@@ -1,0 +1,72 @@
+"""Small things that most kernels need."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from minidl import formulas
+from minidl.array import BFLOAT16, FLOAT32, Array
+from minidl.cuda.ptx import exp2
+
+DeviceArray = Any  # an Array as a kernel sees it. `load` and `store` are the way to reach one that may hold bfloat16
+Kernel = Any
+Real = Any  # a float32
+
+WARP = 32  # threads that execute together. Each is a *lane* of its warp
+ALL_LANES = 0xFFFFFFFF
+THREADS = 256  # in a block, unless a kernel has a reason of its own
+MAX_BLOCKS = 2**31 - 1
+
+# A bare 0.0 would be a float64, and most cards do float64 arithmetic 32 or 64 times more slowly.
+ZERO: Real = np.float32(0)
+ONE: Real = np.float32(1)
+INFINITY: Real = np.float32(np.inf)
+LOWEST: Real = np.finfo(np.float32).min  # starts a running maximum: -inf less this is -inf, but less -inf it is NaN
+LOG2_E: Real = np.float32(math.log2(math.e))
+
+device_function = cuda.jit(device=True, forceinline=True)
+scalar = formulas.compile_with(device_function)
+beats, silu, silu_grad, uniform = scalar.beats, scalar.silu, scalar.silu_grad, scalar.uniform  # as kernels name them
+
+
+@device_function
+def fast_exp(x: Real) -> Real:
+    """Two instructions, in place of eight. It loses digits only far from 0, where a softmax has none to lose."""
+    return exp2(x * LOG2_E)
+
+
+@device_function
+def divide(a: int, b: int) -> tuple[Any, Any]:
+    """divmod for a >= 0 and b > 0. A card has no instruction that divides, and Python's rule for signs costs more."""
+    quotient = np.int64(np.uint64(a) // np.uint64(b))
+    return quotient, a - quotient * b
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def vector_length(width: int, *arrays: Array) -> int:
+    """How many neighbours a thread should move at once, in rows of this width. 16 bytes keep the memory busiest."""
+    if width % 8 == 0 and all(array.dtype == BFLOAT16 for array in arrays):
+        return 8
+    return 4 if width % 4 == 0 else 1
+
+
+def blocks_for(count: int, per_block: int = THREADS) -> int:
+    """The blocks in a grid that covers `count` things. Grids here have one axis, since the others end at 65,535."""
+    blocks = max(1, ceil_div(count, per_block))
+    if blocks > MAX_BLOCKS:
+        raise ValueError(f"the array is too large for CUDA: it needs {blocks:,} blocks, and a grid has {MAX_BLOCKS:,}")
+    return blocks
+
+
+def scratch(beside: Array, *shape: int, dtype: np.dtype = FLOAT32) -> Array:
+    """A temporary array. It may go back to the pool while its kernels wait, since whatever takes it next runs later."""
+    return Array.empty(shape, dtype, beside.device)

@@ -1,0 +1,170 @@
+"""From a `@cuda.jit` function to machine code, which is kept on disk. None of this needs a card.
+
+Numba turns Python into LLVM's instructions, NVVM turns those into PTX, and nvJitLink turns PTX into a card's own code.
+"""
+
+import hashlib
+import inspect
+import os
+import re
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import numba
+import numba_cuda
+import numpy as np
+from cuda.bindings import nvjitlink, nvvm
+from numba.cuda import compiler, dispatcher, types
+from numba.cuda.core.compiler_lock import global_compiler_lock
+
+from minidl.array import BFLOAT16, Array
+from minidl.fingerprint import cache_folder, fingerprint
+
+Capability = tuple[int, int]
+Signature = tuple[Any, ...]  # what `kind_of` says of each argument
+
+# What ptx.py's `cvt.rn.bf16x2.f32` does, for cards before sm_80. Adding 0x7FFF carries into the upper half if the lower
+# is past the middle, and adding the upper half's last bit as well sends a tie to the even side.
+ROUND_PAIR = r"""{
+    .reg .b32 high, low, odd; .reg .pred nan;
+    mov.b32 high, \2; bfe.u32 odd, high, 16, 1; add.u32 high, high, odd; add.u32 high, high, 0x7FFF;
+    setp.nan.f32 nan, \2, \2; selp.b32 high, 0x7FFF0000, high, nan;
+    mov.b32 low, \3; bfe.u32 odd, low, 16, 1; add.u32 low, low, odd; add.u32 low, low, 0x7FFF;
+    setp.nan.f32 nan, \3, \3; selp.b32 low, 0x7FFF0000, low, nan;
+    prmt.b32 \1, low, high, 0x7632;
+}"""
+
+
+@dataclass
+class Compiled:
+    ptx: str
+    cubin: bytes  # the machine code
+    report: str  # how many registers it needs, and how many bytes did not fit in them
+
+
+def kind_of(argument: Any) -> Any:
+    """All that the compiler needs to know about an argument."""
+    if isinstance(argument, Array):
+        return argument.dtype, len(argument.shape)
+    if isinstance(argument, tuple):
+        return tuple, *map(kind_of, argument)
+    if argument is None or isinstance(argument, int | float | np.integer | np.floating | np.bool_):
+        return type(argument)
+    if isinstance(argument, np.ndarray):
+        raise TypeError(f"a kernel cannot read the host's memory: make the {argument.shape} array an Array on the card")
+    raise TypeError(f"a kernel takes Arrays, numbers, tuples and None, but not {argument!r}")
+
+
+def numba_type(kind: Any) -> Any:
+    if kind is type(None):
+        return types.none
+    if not isinstance(kind, tuple):
+        return numba.from_dtype(np.dtype(kind))
+    if kind[0] is tuple:
+        return types.Tuple([numba_type(each) for each in kind[1:]])
+    dtype, axes = kind
+    return types.Array(types.uint16 if dtype == BFLOAT16 else numba.from_dtype(dtype), axes, "C")
+
+
+def unroll_loops(llvm: str) -> str:
+    """Have every loop of constant length written out in full, as `#pragma unroll` would in C++.
+
+    Registers have no addresses, so a local array can stay in them only if each index into it is a constant. Left to
+    itself NVVM stops unrolling at some size, and the array quietly moves to memory. The mark goes on every jump, and
+    counts on those that close a loop.
+    """
+    marked = re.sub(r"^ +br [^!\n]*$", r"\g<0>, !llvm.loop !1000000", llvm, flags=re.MULTILINE)
+    return marked + '\n!1000000 = distinct !{!1000000, !1000001}\n!1000001 = !{!"llvm.loop.unroll.full"}\n'
+
+
+@cache
+def translate(kernel: Any, signature: Signature) -> Any:
+    """Numba's part of the work, which comes out the same for every card."""
+    oldest = SimpleNamespace(compute_capability=(7, 5))  # Numba would ask the driver, to compile a device function
+    options = {name: kernel.targetoptions.get(name) for name in ("fastmath", "launch_bounds", "lineinfo")}
+    with global_compiler_lock, patch.object(dispatcher, "get_current_device", lambda: oldest):
+        library, _ = compiler._compile_pyfunc_with_fixup(
+            kernel.py_func, tuple(map(numba_type, signature)), device=False, abi="numba", cc=(7, 5), **options
+        )
+    # Numba links a device function once for each of its callers, and NVVM refuses a second copy of its shared arrays.
+    library._llvm_strs = [unroll_loops(str(module)) for module in dict.fromkeys(library.modules)]
+    return library
+
+
+def compile_kernel(kernel: Any, signature: Signature, capability: Capability) -> Compiled:
+    suffix = "a" if capability == (9, 0) else ""  # admits the instructions that Hopper alone has
+    ptx = translate(kernel, signature).get_asm_str(cc=(*capability, suffix))
+    ptx = re.sub(r"\.entry \w+", f".entry {kernel.__name__}", ptx)  # a name that is legible in a profile
+    ptx = re.sub(r"\b_Z\w+(_param_\d+)", rf"{kernel.__name__}\1", ptx)
+    if capability < (8, 0):
+        ptx = re.sub(r"cvt\.rn\.bf16x2\.f32 (\S+), (\S+), (\S+);", ROUND_PAIR, ptx)
+
+    options = [f"-arch=sm_{capability[0]}{capability[1]}{suffix}", "-Xptxas=-v", "-verbose", "-no-cache"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        source = ptx.encode()
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), kernel.__name__)
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        report = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, report)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise RuntimeError(f"{kernel.__name__} does not compile with {options[0]}:\n{log.decode()}") from error
+    finally:
+        nvjitlink.destroy(linker)
+    return Compiled(ptx, bytes(cubin), report.decode())
+
+
+def machine_code(kernel: Any, signature: Signature, capability: Capability) -> bytes:
+    """Compile a kernel, unless an earlier run has. A folder that cannot be written only makes the next run slower."""
+    if not kernel.py_func.__module__.startswith("minidl."):  # there is no telling when its helpers have changed
+        return compile_kernel(kernel, signature, capability).cubin
+    key = repr((describe(kernel), signature, capability, toolchain()))
+    path = cache_folder() / "cuda" / f"{kernel.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:  # the driver would trust a damaged file
+            return stored[32:]
+    cubin = compile_kernel(kernel, signature, capability).cubin
+    with suppress(OSError):
+        write_whole(path, hashlib.sha256(cubin).digest() + cubin)
+    return cubin
+
+
+def write_whole(path: Path, contents: bytes) -> None:
+    """Write under another name and rename, so that a process beside this one never reads half of the file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(contents)
+    os.replace(file.name, path)
+
+
+def describe(value: Any) -> Any:
+    """What tells a function from every other: its name, its module's source, and the constants that it closes over."""
+    function = getattr(value, "py_func", value)
+    if not inspect.isfunction(function):
+        return repr(value)
+    constants = [describe(cell.cell_contents) for cell in function.__closure__ or ()]
+    return function.__module__, function.__qualname__, fingerprint(function.__module__), constants
+
+
+@cache
+def toolchain() -> tuple[Any, ...]:
+    """The versions of everything that has a hand in compiling, this file included."""
+    nvidia = nvvm.version(), nvvm.ir_version(), nvjitlink.version()
+    return numba.__version__, numba_cuda.__version__, nvidia, fingerprint(__name__)
+
+
+def cuda_version() -> int:
+    """The compiler's major version, which the driver must reach. This loads the compiler's libraries, or raises."""
+    toolchain()
+    return nvjitlink.version()[0]

@@ -1,0 +1,274 @@
+"""An NVIDIA card, reached through its driver: memory, one stream of work, launches and graphs.
+
+The card works through its stream in order while Python runs ahead. Only `download` waits for it to catch up.
+"""
+
+import ctypes
+import struct
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from minidl.array import Array
+from minidl.device import Gpu
+
+INSTALL = "install minidl's `cuda` extra (pip install 'minidl[cuda]', on Python 3.11 to 3.14), or use the CPU"
+
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+    raise RuntimeError(f"numba-cuda does not work with NumPy {np.__version__}: pip install 'numpy<2.5', or use the CPU")
+try:
+    from cuda.bindings import driver
+
+    from minidl.cuda import compiler
+except ImportError as error:
+    raise RuntimeError(f"the CUDA packages are missing ({error}): {INSTALL}") from error
+
+OLDEST_CARD = (7, 5)
+STAGING_BYTES = 8 << 20
+MAX_WORDS = 512  # a kernel's arguments may fill 4 KB
+
+
+def check(answer: tuple[Any, ...]) -> Any:
+    """The driver answers each call with a status and then its results. Return the first result, or raise."""
+    if answer[0]:
+        raise RuntimeError(f"CUDA: {driver.cuGetErrorString(answer[0])[1].decode()} ({answer[0].name})")
+    return answer[1] if len(answer) > 1 else None
+
+
+class Block:
+    """Some of the card's memory, which is freed when the last reference to it goes."""
+
+    __slots__ = ("__weakref__", "address")
+
+    def __init__(self, address: int, free: Callable[[int], None]) -> None:
+        self.address = address
+        weakref.finalize(self, free, address).atexit = False  # at exit, the driver frees everything itself
+
+
+class Staging:
+    """Pinned memory: pages that the system will not move, so that the card can fetch them when it is ready."""
+
+    def __init__(self) -> None:
+        self.address = check(driver.cuMemHostAlloc(STAGING_BYTES, 0))
+        self.used = 0
+        self.fetched = check(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+
+class ThreadState(threading.local):
+    """What each Python thread needs of its own. `__init__` runs again in each one that touches the object."""
+
+    def __init__(self, context: Any) -> None:
+        check(driver.cuCtxSetCurrent(context))
+        # The driver takes a launch's arguments as a list of pointers. Ours always point to the same 8-byte words.
+        self.words = (ctypes.c_int64 * MAX_WORDS)()
+        first = ctypes.addressof(self.words)
+        self.pointers = (ctypes.c_void_p * MAX_WORDS)(*range(first, first + 8 * MAX_WORDS, 8))
+
+
+@dataclass
+class Loaded:
+    function: Any
+    shared_bytes: int = 0  # the most dynamic shared memory that it has been allowed
+
+
+class Cuda(Gpu):
+    """The first card that CUDA_VISIBLE_DEVICES shows."""
+
+    name = "cuda"
+
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            check(driver.cuInit(0))
+            card = check(driver.cuDeviceGet(0))
+            context = check(driver.cuDevicePrimaryCtxRetain(card))
+        except (RuntimeError, OSError) as error:
+            raise RuntimeError(
+                f"no NVIDIA card can be used here ({str(error).splitlines()[0]}). If there is one, check its driver "
+                "with `nvidia-smi`. If not, use the CPU, or the device 'emulator' to run the CUDA kernels without one"
+            ) from error
+
+        def attribute(name: str) -> int:
+            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return check(driver.cuDeviceGetAttribute(which, card))
+
+        self.model = check(driver.cuDeviceGetName(256, card)).partition(b"\0")[0].decode()
+        self.capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        self.processors = attribute("MULTIPROCESSOR_COUNT")
+        self.has_tensor_cores = self.capability >= (8, 0)  # a T4's cannot multiply bfloat16
+        if self.capability < OLDEST_CARD:
+            raise RuntimeError(f"the {self.model} is too old (a T4, GTX 16 or RTX card at least): use the CPU")
+        try:
+            needed = compiler.cuda_version()
+        except (RuntimeError, OSError) as error:
+            raise RuntimeError(f"CUDA's compiler is missing ({str(error).splitlines()[0]}): {INSTALL}") from error
+        if (supported := check(driver.cuDriverGetVersion()) // 1000) < needed:
+            raise RuntimeError(
+                f"NVIDIA's driver here runs CUDA {supported}, and the compiler is CUDA {needed}'s: update the "
+                f"driver, or replace the compiler with `pip install 'numba-cuda[cu{supported}]'` in a new environment"
+            )
+
+        self._thread = ThreadState(context)
+        self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._staging = [Staging(), Staging()]  # one is filled while the card empties the other
+        self._loaded: dict[tuple[Any, compiler.Signature], Loaded] = {}
+        self._recorded: set[Block] | None = None  # during a capture, the blocks that its kernels touch
+        self._unwanted: list[int] = []  # addresses that are waiting to be freed
+
+    def _enter(self) -> Any:
+        """Make the card's context this thread's, if it is the thread's first call, and return the thread's words."""
+        return self._thread.words
+
+    def synchronize(self) -> None:
+        """Wait for everything that has been launched."""
+        self._enter()
+        check(driver.cuStreamSynchronize(self.stream))
+
+    # Memory
+
+    def allocate(self, size: int) -> Block:
+        self._enter()
+        answer = driver.cuMemAlloc(size)
+        if answer[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            _, free, total = driver.cuMemGetInfo()
+            raise MemoryError(
+                f"the {self.model} is out of memory: {size / 2**20:,.0f} MiB more are needed, and {free / 2**20:,.0f} "
+                f"of its {total / 2**20:,.0f} MiB are free. Try a smaller batch, context or model"
+            )
+        return Block(int(check(answer)), self._free)
+
+    def _free(self, *addresses: int) -> None:
+        """Kernels that are still in the stream may use the memory. So wait for them, which a capture cannot do."""
+        self._unwanted += addresses
+        if self._recorded is None and self._unwanted:
+            self._enter()
+            driver.cuStreamSynchronize(self.stream)  # an error stays with the stream, for the next call to report
+            while self._unwanted:
+                driver.cuMemFree(self._unwanted.pop())
+
+    def view(self, array: Array) -> np.ndarray:
+        raise TypeError("the host cannot see a card's memory: copy the array with `numpy()`")
+
+    def upload(self, array: Array, values: np.ndarray) -> None:
+        """Copy the values to pinned memory now, and leave the card to fetch them when it gets that far."""
+        self._enter()
+        for start in range(0, values.nbytes, STAGING_BYTES):
+            size = min(STAGING_BYTES, values.nbytes - start)
+            source = self._stage(size)
+            ctypes.memmove(source, values.ctypes.data + start, size)
+            check(driver.cuMemcpyHtoDAsync(array.storage.block.address + start, source, size, self.stream))
+
+    def _stage(self, size: int) -> int:
+        """The address of pinned bytes that the card has finished with. This waits only for a card far behind."""
+        if self._staging[0].used + size > STAGING_BYTES:
+            check(driver.cuEventRecord(self._staging[0].fetched, self.stream))
+            self._staging.reverse()
+            check(driver.cuEventSynchronize(self._staging[0].fetched))
+            self._staging[0].used = 0
+        staging = self._staging[0]
+        address = staging.address + staging.used
+        staging.used += -(-size // 256) * 256
+        return address
+
+    def download(self, array: Array) -> np.ndarray:
+        self._enter()
+        values = np.empty(array.shape, array.dtype)
+        if values.size:
+            check(driver.cuMemcpyDtoHAsync(values.ctypes.data, array.storage.block.address, values.nbytes, self.stream))
+        self.synchronize()
+        return values
+
+    # Kernels
+
+    def launch(
+        self, kernel: Any, grid: int | tuple[int, ...], block: int | tuple[int, ...], *args: Any, shared_bytes: int = 0
+    ) -> None:
+        signature = tuple(map(compiler.kind_of, args))
+        words: list[int] = []
+        self._flatten(args, words)
+        if len(words) > MAX_WORDS:
+            raise ValueError(
+                f"{kernel.__name__}: its arguments take {8 * len(words)} bytes, of {8 * MAX_WORDS} allowed"
+            )
+        struct.pack_into(f"{len(words)}q", self._enter(), 0, *words)
+
+        loaded = self._loaded.get((kernel, signature)) or self._load(kernel, signature)
+        grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
+        block = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
+        try:
+            if shared_bytes > loaded.shared_bytes:  # a block gets more than 48 KB only if it asks
+                allowance = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                check(driver.cuFuncSetAttribute(loaded.function, allowance, shared_bytes))
+                loaded.shared_bytes = shared_bytes
+            pointers = ctypes.addressof(self._thread.pointers)
+            check(driver.cuLaunchKernel(loaded.function, *grid, *block, shared_bytes, self.stream, pointers, 0))
+        except (RuntimeError, OverflowError) as error:
+            raise RuntimeError(
+                f"launching {kernel.__name__} with grid {grid}, block {block} and {shared_bytes} shared bytes: {error}"
+            ) from None
+
+    def _flatten(self, args: tuple[Any, ...], words: list[int]) -> None:
+        """Lay the arguments out as Numba's kernels expect them, a word for each number."""
+        for arg in args:
+            if isinstance(arg, Array):
+                if arg.device is not self:
+                    raise ValueError(f"a kernel on 'cuda' cannot use an array on {arg.device.name!r}")
+                if self._recorded is not None:
+                    self._recorded.add(arg.storage.block)
+                strides = [arg.dtype.itemsize]
+                for length in arg.shape[:0:-1]:
+                    strides.insert(0, strides[0] * length)
+                words += 0, 0, arg.size, arg.dtype.itemsize, arg.storage.block.address  # the zeros: it has no owner
+                words += *arg.shape, *strides[: len(arg.shape)]
+            elif isinstance(arg, tuple):
+                self._flatten(arg, words)
+            elif isinstance(arg, int) or arg is None:
+                words.append(arg or 0)
+            else:
+                words.append(int.from_bytes(np.asarray(arg).tobytes(), "little", signed=True))
+
+    def _load(self, kernel: Any, signature: compiler.Signature) -> Loaded:
+        module = check(driver.cuModuleLoadData(compiler.machine_code(kernel, signature, self.capability)))
+        function = check(driver.cuModuleGetFunction(module, kernel.__name__.encode()))
+        return self._loaded.setdefault((kernel, signature), Loaded(function))
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Capture the launches as a CUDA graph, which the card then runs with about a microsecond between kernels."""
+        self._enter()
+        if self._recorded is not None:
+            raise RuntimeError("a step is being captured already, and captures cannot be nested")
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # lets `work` allocate, and load kernels
+        check(driver.cuStreamBeginCapture(self.stream, relaxed))
+        blocks = self._recorded = set()
+        try:
+            work()
+        except BaseException:
+            driver.cuGraphDestroy(driver.cuStreamEndCapture(self.stream)[1])  # or the stream would go on capturing
+            raise
+        else:
+            graph = check(driver.cuStreamEndCapture(self.stream))
+        finally:
+            self._recorded = None
+            self._free()
+        return Replay(self, graph, blocks)
+
+
+class Replay:
+    """A CUDA graph that is ready to run."""
+
+    def __init__(self, device: Cuda, graph: Any, blocks: set[Block]) -> None:
+        self.device = device
+        self.blocks = blocks  # the graph holds their addresses, so they must live as long as it does
+        try:
+            self.executable = check(driver.cuGraphInstantiate(graph, 0))
+        finally:
+            driver.cuGraphDestroy(graph)
+        weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
+
+    def __call__(self) -> None:
+        self.device._enter()
+        check(driver.cuGraphLaunch(self.executable, self.device.stream))

@@ -1,0 +1,51 @@
+"""Matrix products, as a ladder. Each rung adds one idea, and each serves the plain product and both grouped ones.
+
+    naive           a thread for each element of the result
+    shared_tiles    a block shares what it reads
+    register_tiles  a thread reuses what it reads
+    tensor_cores    a warp multiplies 16 x 16 x 8 at a stroke, while the next tiles are on their way
+    few_rows        off the ladder: with a few rows there is nothing to reuse, and the memory sets the pace
+
+A rung is a module with `can_run(product)` and `run(product)`.
+"""
+
+from types import ModuleType
+
+from minidl.array import Array
+from minidl.cuda.matmul import few_rows, naive, register_tiles, shared_tiles, tensor_cores
+from minidl.cuda.matmul.product import BY_DEPTH, BY_ROWS, Product
+
+RUNGS = (naive, shared_tiles, register_tiles, tensor_cores, few_rows)
+
+
+def choose(product: Product) -> ModuleType:
+    """The fastest rung that can run this product. A test forces another by replacing this function."""
+    if product.usual_rows <= few_rows.ROWS and few_rows.can_run(product):
+        return few_rows
+    if tensor_cores.can_run(product):
+        return tensor_cores
+    if product.k <= 8:
+        return naive
+    if min(product.usual_rows, product.n) <= 16:
+        return shared_tiles
+    return register_tiles
+
+
+def multiply(product: Product) -> None:
+    choose(product).run(product)
+
+
+def as_batch(x: Array) -> Array:
+    return x.reshape(1, *x.shape)
+
+
+def matmul(out: Array, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> None:
+    multiply(Product(out, a, b, transpose_a, not transpose_b))
+
+
+def grouped_matmul(out: Array, rows: Array, weights: Array, starts: Array, transpose: bool) -> None:
+    multiply(Product(as_batch(out), as_batch(rows), weights, False, not transpose, BY_ROWS, starts))
+
+
+def grouped_outer(out: Array, a: Array, b: Array, starts: Array) -> None:
+    multiply(Product(out, as_batch(a), as_batch(b), True, True, BY_DEPTH, starts))

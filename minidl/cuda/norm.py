@@ -1,0 +1,248 @@
+"""Normalisation, with a team of threads for each row. A row is read several times, but only once from main memory.
+
+A layer norm is an RMS norm of x less its mean, so one source serves both, and `centred` is settled while compiling.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numba import cuda
+
+from minidl.array import Array
+from minidl.cuda.common import (
+    ONE,
+    ZERO,
+    DeviceArray,
+    Kernel,
+    Real,
+    ceil_div,
+    device_function,
+    divide,
+    scratch,
+    silu,
+    silu_grad,
+    vector_length,
+)
+from minidl.cuda.ptx import load, load_vector, store_vector
+from minidl.cuda.reduce import reduce_sum
+from minidl.cuda.rows import launch_teams, my_columns, my_row, team_sum
+
+BAND = 32  # the rows that one thread adds up for a weight's gradient
+
+
+@cache
+def make_measure(centred: bool, vector: int) -> Callable[..., tuple[Real, Real, Real]]:
+    @device_function
+    def measure(x: DeviceArray, row: int, eps: Real) -> tuple[Real, Real, Real]:
+        """The normalised row is (x - first - mean) * scale. Return those three."""
+        width = x.shape[1]
+        first, mean, squares = ZERO, ZERO, ZERO
+        if centred:
+            first = load(x, (row, 0))
+            for column in my_columns(width, vector):
+                xs = load_vector(x, (row, column), vector)
+                for i in range(vector):
+                    mean += xs[i] - first
+            mean = team_sum(mean) / np.float32(width)
+        for column in my_columns(width, vector):
+            xs = load_vector(x, (row, column), vector)
+            for i in range(vector):
+                squares += (xs[i] - first - mean) * (xs[i] - first - mean)
+        return first, mean, ONE / math.sqrt(team_sum(squares) / np.float32(width) + eps)
+
+    return measure
+
+
+@cache
+def make_norm(centred: bool, vector: int) -> Kernel:
+    measure = make_measure(centred, vector)
+
+    @cuda.jit
+    def norm_kernel(out: DeviceArray, x: DeviceArray, weight: DeviceArray, bias: DeviceArray, eps: Real) -> None:
+        row, (rows, width) = my_row(), x.shape
+        if row >= rows:
+            return
+        first, mean, scale = measure(x, row, eps)
+        results = cuda.local.array(vector, np.float32)
+        for column in my_columns(width, vector):
+            xs = load_vector(x, (row, column), vector)
+            weights, biases = load_vector(weight, column, vector), load_vector(bias, column, vector)
+            for i in range(vector):
+                results[i] = (xs[i] - first - mean) * scale * weights[i] + biases[i]
+            store_vector(out, (row, column), results, vector)
+
+    return norm_kernel
+
+
+def rms_norm(out: Array, x: Array, weight: Array, eps: float) -> None:
+    rows, width = x.shape
+    vector = vector_length(width, out, x)
+    launch_teams(make_norm(False, vector), rows, width // vector, out, x, weight, ZERO, np.float32(eps))
+
+
+def layer_norm(out: Array, x: Array, weight: Array, bias: Array, eps: float) -> None:
+    rows, width = x.shape
+    vector = vector_length(width, out, x)
+    launch_teams(make_norm(True, vector), rows, width // vector, out, x, weight, bias, np.float32(eps))
+
+
+@cache
+def make_norm_backward(centred: bool, vector: int) -> Kernel:
+    measure = make_measure(centred, vector)
+
+    @cuda.jit
+    def norm_backward_kernel(
+        dx: DeviceArray, statistics: DeviceArray, dy: DeviceArray, x: DeviceArray, weight: DeviceArray, eps: Real
+    ) -> None:
+        row, (rows, width) = my_row(), x.shape
+        if row >= rows:
+            return
+        first, mean, scale = measure(x, row, eps)
+        if cuda.threadIdx.x == 0:
+            store_vector(statistics, (row, 0), (first, mean, scale, ZERO), 4)
+
+        # A change along the row itself is normalised away, and so is a change of its level, if it is centred.
+        along, level = ZERO, ZERO
+        for column in my_columns(width, vector):
+            xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
+            weights = load_vector(weight, column, vector)
+            for i in range(vector):
+                along += dys[i] * weights[i] * ((xs[i] - first - mean) * scale)
+                level += dys[i] * weights[i]
+        along = team_sum(along) / np.float32(width)
+        level = team_sum(level) / np.float32(width) if centred else ZERO
+
+        results = cuda.local.array(vector, np.float32)
+        for column in my_columns(width, vector):
+            xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
+            weights = load_vector(weight, column, vector)
+            for i in range(vector):
+                results[i] = scale * (dys[i] * weights[i] - level - (xs[i] - first - mean) * scale * along)
+            store_vector(dx, (row, column), results, vector)
+
+    return norm_backward_kernel
+
+
+@cache
+def make_weight_gradient(vector: int) -> Kernel:
+    @cuda.jit
+    def weight_gradient_kernel(sums: DeviceArray, statistics: DeviceArray, dy: DeviceArray, x: DeviceArray) -> None:
+        """This sum runs down the columns. Each team takes a band of rows, and `reduce_sum` adds up the bands."""
+        band, (rows, width) = my_row(), x.shape
+        if band >= len(sums):
+            return
+        totals = cuda.local.array(vector, np.float32)
+        for column in my_columns(width, vector):
+            for i in range(vector):
+                totals[i] = ZERO
+            for row in range(band * BAND, min(band * BAND + BAND, rows)):
+                first, mean, scale, _ = load_vector(statistics, (row, 0), 4)
+                xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
+                for i in range(vector):
+                    totals[i] += dys[i] * ((xs[i] - first - mean) * scale)
+            store_vector(sums, (band, column), totals, vector)
+
+    return weight_gradient_kernel
+
+
+def norm_backward(centred: bool, dx: Array, dweight: Array, dy: Array, x: Array, weight: Array, eps: float) -> None:
+    rows, width = x.shape
+    vector, bands = vector_length(width, dx, dy, x), ceil_div(rows, BAND)
+    statistics, sums = scratch(dx, rows, 4), scratch(dx, bands, width)
+    kernel = make_norm_backward(centred, vector)
+    launch_teams(kernel, rows, width // vector, dx, statistics, dy, x, weight, np.float32(eps))
+    launch_teams(make_weight_gradient(vector), bands, width // vector, sums, statistics, dy, x)
+    reduce_sum(dweight, sums.reshape(1, bands, width))
+
+
+def rms_norm_backward(dx: Array, dweight: Array, dy: Array, x: Array, weight: Array, eps: float) -> None:
+    norm_backward(False, dx, dweight, dy, x, weight, eps)
+
+
+def layer_norm_backward(dx: Array, dweight: Array, dy: Array, x: Array, weight: Array, eps: float) -> None:
+    norm_backward(True, dx, dweight, dy, x, weight, eps)
+
+
+@cache
+def make_gated_norm(vector: int) -> Kernel:
+    measure = make_measure(False, vector)
+
+    @cuda.jit
+    def gated_norm_kernel(
+        out: DeviceArray, x: DeviceArray, gate: DeviceArray, weight: DeviceArray, bias: DeviceArray, eps: Real
+    ) -> None:
+        row, (rows, width) = my_row(), x.shape
+        if row >= rows:
+            return
+        scale, group = measure(x, row, eps)[2], divide(row, len(weight))[1]
+        results = cuda.local.array(vector, np.float32)
+        for column in my_columns(width, vector):
+            xs, gates = load_vector(x, (row, column), vector), load_vector(gate, (row, column), vector)
+            weights, biases = load_vector(weight, (group, column), vector), load_vector(bias, (group, column), vector)
+            for i in range(vector):
+                results[i] = (xs[i] * scale * weights[i] + biases[i]) * silu(gates[i])
+            store_vector(out, (row, column), results, vector)
+
+    return gated_norm_kernel
+
+
+def gated_rms_norm(out: Array, x: Array, gate: Array, weight: Array, bias: Array, eps: float) -> None:
+    rows, width = x.shape
+    vector = vector_length(width, out, x, gate)
+    launch_teams(make_gated_norm(vector), rows, width // vector, out, x, gate, weight, bias, np.float32(eps))
+
+
+@cache
+def make_gated_norm_backward(vector: int) -> Kernel:
+    measure = make_measure(False, vector)
+
+    @cuda.jit
+    def gated_norm_backward_kernel(
+        dx: DeviceArray, dgate: DeviceArray, weight_terms: DeviceArray, bias_terms: DeviceArray,
+        dy: DeviceArray, x: DeviceArray, gate: DeviceArray, weight: DeviceArray, bias: DeviceArray, eps: Real,
+    ) -> None:  # fmt: skip
+        """The terms are each row's part in the gradients of the weight and the bias."""
+        row, (rows, width) = my_row(), x.shape
+        if row >= rows:
+            return
+        scale, group = measure(x, row, eps)[2], divide(row, len(weight))[1]
+        results, dbiases = cuda.local.array(vector, np.float32), cuda.local.array(vector, np.float32)
+        dweights = cuda.local.array(vector, np.float32)
+        along = ZERO
+        for column in my_columns(width, vector):
+            at = (row, column)
+            xs, dys, gates = load_vector(x, at, vector), load_vector(dy, at, vector), load_vector(gate, at, vector)
+            weights, biases = load_vector(weight, (group, column), vector), load_vector(bias, (group, column), vector)
+            for i in range(vector):
+                results[i] = silu_grad(dys[i] * (xs[i] * scale * weights[i] + biases[i]), gates[i])
+                dbiases[i] = dys[i] * silu(gates[i])
+                dweights[i] = dbiases[i] * (xs[i] * scale)
+                along += dweights[i] * weights[i]
+            store_vector(dgate, at, results, vector)
+            store_vector(weight_terms, at, dweights, vector)
+            store_vector(bias_terms, at, dbiases, vector)
+        along = team_sum(along) / np.float32(width)
+
+        for column in my_columns(width, vector):
+            xs, daffines = load_vector(x, (row, column), vector), load_vector(bias_terms, (row, column), vector)
+            weights = load_vector(weight, (group, column), vector)
+            for i in range(vector):
+                results[i] = scale * (daffines[i] * weights[i] - xs[i] * scale * along)
+            store_vector(dx, (row, column), results, vector)
+
+    return gated_norm_backward_kernel
+
+
+def gated_rms_norm_backward(
+    dx: Array, dgate: Array, dweight: Array, dbias: Array,
+    dy: Array, x: Array, gate: Array, weight: Array, bias: Array, eps: float,
+) -> None:  # fmt: skip
+    rows, width = x.shape
+    weight_terms, bias_terms = scratch(dx, rows, width), scratch(dx, rows, width)
+    vector = vector_length(width, bias_terms)
+    args = dx, dgate, weight_terms, bias_terms, dy, x, gate, weight, bias, np.float32(eps)
+    launch_teams(make_gated_norm_backward(vector), rows, width // vector, *args)
+    for gradient, terms in (dweight, weight_terms), (dbias, bias_terms):
+        reduce_sum(gradient, terms.reshape(1, rows // weight.shape[0], weight.size))

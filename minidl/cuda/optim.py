@@ -1,0 +1,101 @@
+"""Kernels that visit every parameter.
+
+Most parameters are too small to be worth a launch. So a launch takes a tuple of arrays, and each block works out which
+of them its chunk lies in.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import accumulate
+
+from numba import cuda
+
+from minidl.array import Array
+from minidl.cuda.common import THREADS, ZERO, DeviceArray, ceil_div, device_function, scratch
+from minidl.cuda.ptx import load, store
+from minidl.cuda.reduce import reduce_sum
+from minidl.cuda.rows import team_sum
+
+ARRAYS = 16  # in a launch. AdamW's four tuples of 16 nearly fill the 4 KB that a kernel's arguments may take
+PER_THREAD = 8
+CHUNK = THREADS * PER_THREAD  # the elements that a block takes
+
+Several = tuple[DeviceArray, ...]
+
+
+def batches(arrays: list[Array]) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """For each launch, yield the number of its first array, and the block at which each of its arrays ends."""
+    for first in range(0, len(arrays), ARRAYS):
+        blocks = [ceil_div(array.size, CHUNK) for array in arrays[first : first + ARRAYS]]
+        if any(blocks):
+            yield first, tuple(accumulate(blocks + [0] * (ARRAYS - len(blocks))))
+
+
+def several(arrays: list[Array], first: int) -> tuple[Array, ...]:
+    """A tuple of another length would be compiled anew, so the last is filled up with arrays that get no blocks."""
+    return tuple(arrays[min(first + i, len(arrays) - 1)] for i in range(ARRAYS))
+
+
+@device_function
+def my_chunk(ends: tuple[int, ...]) -> tuple[int, int]:
+    """Which array this block works on, and this thread's first element in it."""
+    which, first_block = 0, 0
+    for end in ends:
+        if end <= cuda.blockIdx.x:
+            which, first_block = which + 1, end
+    return which, (cuda.blockIdx.x - first_block) * CHUNK + cuda.threadIdx.x
+
+
+@cuda.jit
+def squares_kernel(sums: DeviceArray, done: int, ends: tuple[int, ...], arrays: Several) -> None:
+    which, start = my_chunk(ends)
+    array = arrays[which]
+    total = ZERO
+    for step in range(PER_THREAD):
+        i = start + step * THREADS
+        value = load(array, i) if i < len(array) else ZERO
+        total += value * value
+    total = team_sum(total)
+    if cuda.threadIdx.x == 0:
+        sums[done + cuda.blockIdx.x] = total
+
+
+def squared_norm(out: Array, arrays: list[Array]) -> None:
+    sums = scratch(out, sum(ceil_div(array.size, CHUNK) for array in arrays))
+    done = 0
+    for first, ends in batches(arrays):
+        out.device.launch(squares_kernel, ends[-1], THREADS, sums, done, ends, several(arrays, first))
+        done += ends[-1]
+    reduce_sum(out, sums.reshape(1, sums.size, 1))
+
+
+@cuda.jit
+def adamw_kernel(
+    weights: Several, means: Several, squares: Several, grads: Several,
+    settings: DeviceArray, grad_scale: DeviceArray, first: int, ends: tuple[int, ...],
+) -> None:  # fmt: skip
+    scale = grad_scale[0]
+    if math.isnan(scale):
+        return
+    which, start = my_chunk(ends)
+    weight, means_now, squares_now, grad_now = weights[which], means[which], squares[which], grads[which]
+    row = first + which
+    decay, mean_rate, square_rate = settings[row, 0], settings[row, 1], settings[row, 2]
+    step_size, correction, eps = settings[row, 3], settings[row, 4], settings[row, 5]
+    for i in range(start, min(start + CHUNK, len(weight)), THREADS):
+        value, mean, square = load(weight, i), load(means_now, i), load(squares_now, i)
+        grad = load(grad_now, i) * scale
+        mean += mean_rate * (grad - mean)
+        square += square_rate * (grad * grad - square)
+        store(means_now, i, mean)
+        store(squares_now, i, square)
+        store(weight, i, value * decay - step_size * mean / (math.sqrt(square) * correction + eps))
+
+
+def adamw(
+    weights: list[Array], means: list[Array], squares: list[Array],
+    grads: list[Array], settings: Array, grad_scale: Array,
+) -> None:  # fmt: skip
+    for first, ends in batches(weights):
+        tuples = [several(arrays, first) for arrays in (weights, means, squares, grads)]
+        settings.device.launch(adamw_kernel, ends[-1], THREADS, *tuples, settings, grad_scale, first, ends)

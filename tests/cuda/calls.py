@@ -1,0 +1,307 @@
+"""Calls of the contracts that between them reach every CUDA kernel, on every rung and with every size of tile.
+
+The op table tests ops, and takes whichever kernel its shapes lead to. These calls go straight to a contract, with the
+rung forced. Each is compiled without a card, and is run on one, or on the emulator unless it is `large`.
+"""
+
+import itertools
+import zlib
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from unittest.mock import patch
+
+import numpy as np
+
+from minidl import formulas, kernels
+from minidl.array import BFLOAT16, BOOL, FLOAT32, INT64, Array
+from minidl.cuda import attention, matmul
+
+F, B = FLOAT32, BFLOAT16
+NAMES = {F: "float32", B: "bfloat16", INT64: "int64", BOOL: "bool"}
+
+
+@dataclass
+class Call:
+    name: str
+    contract: object
+    args: object  # the arguments, some of them Draws, or a function of a random generator that returns them
+    rung: object = None
+    processors: int | None = None  # pretend to have so many: with 1, any problem takes the tiles for large ones
+    large: bool = False
+    tolerance: float | None = None
+
+    def values(self):
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        args = self.args(rng) if callable(self.args) else self.args
+        return [arg(rng) if isinstance(arg, Draw) else arg for arg in args]
+
+    @contextmanager
+    def forced(self, device):
+        with ExitStack() as stack:
+            if self.rung:
+                ladder = matmul if self.rung in matmul.RUNGS else attention
+                stack.enter_context(patch.object(ladder, "choose", lambda *_, **__: self.rung))
+            if self.processors:
+                stack.enter_context(patch.object(device, "processors", self.processors))
+            yield
+
+    def suits(self, capability):
+        return capability >= (8, 0) or self.rung not in (matmul.tensor_cores, attention.flash)
+
+
+@dataclass
+class Draw:
+    draw: object
+
+    def __call__(self, rng):
+        return self.draw(rng)
+
+
+def each_array(function, arg):
+    if isinstance(arg, list):
+        return [each_array(function, item) for item in arg]
+    return function(arg) if isinstance(arg, np.ndarray | Array) else arg
+
+
+def normal(dtype, *shape, scale=1.0, offset=0.0):
+    return Draw(lambda rng: (offset + scale * rng.standard_normal(shape, np.float32)).astype(dtype))
+
+
+def integers(low, high, *shape):
+    return Draw(lambda rng: rng.integers(low, high, shape))
+
+
+def blank(dtype, *shape):
+    return Draw(lambda rng: np.full(shape, {INT64: -(2**40), BOOL: True}.get(dtype, np.nan), dtype))
+
+
+def with_ties(dtype, *shape):
+    """Few distinct values, with some infinities and NaNs."""
+    return Draw(lambda rng: rng.choice([-np.inf, -1, -0.0, 0, 2, 3, 3, np.inf, np.nan], shape, p=TIES).astype(dtype))
+
+
+TIES = [0.2, 0.2, 0.2, 0.2, 0.1, 0.04, 0.04, 0.01, 0.01]
+CALLS = []
+
+
+def add(contract, label, *args, **options):
+    args = args[0] if len(args) == 1 else args
+    rung = options.get("rung")
+    words = [contract.name, rung and rung.__name__.rpartition(".")[2], label, options.get("processors") and "big tiles"]
+    CALLS.append(Call(" ".join(word for word in words if word), contract, args, **options))
+
+
+# Rows: (dtype, rows, width, large). Between them: each length of vector, and teams from one lane to a whole block.
+ROWS = [
+    (F, 1, 1, False), (F, 37, 7, False), (B, 9, 72, False), (F, 2, 1100, False), (B, 11, 259, False),
+    (F, 3001, 384, True), (B, 30011, 64, True), (B, 301, 32768, True), (F, 3, 100003, True), (F, 70001, 8, True),
+]  # fmt: skip
+for dtype, rows, width, large in ROWS:
+    label, x, out = f"{NAMES[dtype]} {rows}x{width}", normal(dtype, rows, width, scale=3), blank(dtype, rows, width)
+    weight, dweight, gates = normal(F, width), blank(F, width), normal(dtype, rows, 2 * width)
+    groups = next(groups for groups in (3, 2, 1) if rows % groups == 0)
+    weights, dweights = normal(F, groups, width), blank(F, groups, width)
+    targets, stream = integers(-2, width + 1, rows), normal(F, rows, width, offset=10)
+    for contract, *args in [
+        (kernels.swiglu, out, gates),
+        (kernels.swiglu_backward, blank(dtype, rows, 2 * width), x, gates),
+        (kernels.softmax, out, x),
+        (kernels.log_softmax, out, x),
+        (kernels.softmax_backward, out, x, normal(dtype, rows, width, scale=1 / width)),
+        (kernels.cross_entropy, blank(F, rows), blank(F, rows, 2), x, targets, 0),
+        (kernels.cross_entropy_backward, out, normal(F, rows), normal(F, rows, 2, offset=5), x, targets, 0),
+        (kernels.rms_norm, out, stream, weight, 0.1),
+        (kernels.layer_norm, out, stream, weight, weight, 0.1),
+        (kernels.rms_norm_backward, out, dweight, x, x, weight, 0.1),
+        (kernels.layer_norm_backward, blank(F, rows, width), dweight, x, stream, weight, 0.1),
+        (kernels.gated_rms_norm, out, x, x, weights, weights, 0.1),
+        (kernels.gated_rms_norm_backward, out, out, dweights, dweights, x, x, x, weights, weights, 0.1),
+        (kernels.take_rows, out, normal(dtype, 13, width), integers(-1, 14, rows)),
+        (kernels.add_rows, blank(F, 13, width), x, integers(-1, 14, rows)),
+        (
+            kernels.top_k,
+            blank(dtype, rows, min(width, 3)),
+            blank(INT64, rows, min(width, 3)),
+            with_ties(dtype, rows, width),
+        ),
+    ]:
+        add(contract, label, *args, large=large)
+add(kernels.softmax, "with -inf", blank(F, 2, 3), np.array([[-np.inf, 0, 1], [-np.inf, -np.inf, -1e30]], F))
+add(kernels.top_k, "all", blank(F, 5, 41), blank(INT64, 5, 41), with_ties(F, 5, 41))
+add(kernels.top_k_backward, "", blank(F, 9, 41), normal(F, 9, 2), np.arange(18).reshape(9, 2) * 2)
+add(kernels.take_rows, "int64", blank(INT64, 5, 8), integers(0, 2**62, 3, 8), integers(-1, 4, 5))
+add(kernels.take_rows, "bool", blank(BOOL, 5, 8), np.eye(3, 8, dtype=bool), integers(-1, 4, 5))
+add(kernels.add_rows, "no rows", blank(F, 3, 4), normal(F, 0, 4), integers(0, 1, 0))
+add(kernels.add_rows, "one id", blank(F, 3, 4), normal(F, 700, 4), integers(1, 2, 700))
+add(kernels.add_rows, "two passes", blank(F, 600, 2), normal(F, 700, 2), integers(-5, 605, 700))
+add(
+    kernels.add_rows, "three passes", blank(F, 300007, 4), normal(F, 200003, 4), integers(0, 300007, 200003), large=True
+)
+
+# Elementwise
+EDGES = np.array([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, -0.0, np.inf, np.nan, 3.4e38, -1 - 2**-8], F)
+add(kernels.elementwise, "rounding", blank(B, 8), formulas.identity, EDGES, tolerance=0)
+for dtype, n in (F, 259), (F, 1028), (B, 2056):
+    x = normal(dtype, n)
+    add(kernels.elementwise, f"gelu_grad {NAMES[dtype]} {n}", blank(dtype, n), formulas.gelu_grad, x, x)
+    add(kernels.dropout, f"{NAMES[dtype]} {n}", blank(dtype, n), x, np.array([-12345]), 0.25)
+add(kernels.elementwise, "fill", blank(INT64, 12), formulas.identity, np.int64(2**40 + 1))
+add(kernels.elementwise, "less", blank(BOOL, 12), formulas.less, normal(B, 12), np.float32(0.25))
+add(kernels.elementwise, "where", blank(F, 12), formulas.where, np.arange(12) % 3 == 0, normal(B, 12), np.float32(-2))
+
+# Reductions
+for shape, large in [
+    ((1, 1, 1), False), ((3, 17, 5), False), ((1, 600, 33), False), ((1, 9001, 1), False), ((67, 3, 1), False),
+    ((1, 9000001, 1), True), ((1, 70001, 64), True), ((70001, 40, 1), True), ((3, 4, 100003), True),
+]:  # fmt: skip
+    result, label = (shape[0], shape[2]), "x".join(map(str, shape))
+    add(kernels.reduce_sum, label, blank(F, *result), normal(F, *shape, offset=1), large=large)
+    add(kernels.reduce_sum, f"int64 {label}", blank(INT64, *result), integers(-(2**35), 2**35, *shape), large=large)
+    add(kernels.reduce_max, label, blank(B, *result), normal(B, *shape), large=large)
+    add(kernels.reduce_argmax, label, blank(INT64, *result), with_ties(F, *shape), large=large)
+    add(kernels.reduce_argmax, f"int64 {label}", blank(INT64, *result), integers(-999, 0, *shape), large=large)
+add(kernels.reduce_sum, "nothing", blank(F, 2, 3), normal(F, 2, 0, 3))
+
+# Moving things
+add(kernels.copy_strided, "transpose", normal(F, 60), normal(F, 60), (4, 3, 5), 0, (15, 5, 1), 0, (1, 20, 4))
+add(kernels.copy_strided, "backwards", integers(0, 9, 40), integers(0, 9, 20), (7,), 3, (2,), 19, (-3,))
+add(kernels.copy_strided, "runs", normal(B, 99), normal(B, 64), (3, 16), 8, (24, 1), 16, (0, 1))
+for dtype, size in (F, 6), (B, 32):
+    x, table = normal(dtype, 2, 5, 3, size), normal(F, 7, size // 2)
+    add(kernels.rope, NAMES[dtype], blank(dtype, 2, 5, 3, size), x, table, table, None, True)
+    add(kernels.rope, f"{NAMES[dtype]} past", blank(dtype, 2, 5, 3, size), x, table, table, np.array([4]), False)
+    add(kernels.write_cache, NAMES[dtype], normal(dtype, 2, 7, size), normal(dtype, 2, 3, size), np.array([5]))
+add(kernels.flag_bad_indices, "good", np.array([0]), np.array([0, 4, -100] * 99), 5, -100)
+add(kernels.flag_bad_indices, "bad", np.array([0]), np.array([0, 5, -1] * 99), 5, -100)
+
+# Routing
+for tokens, k, experts, width, large in [
+    (1, 1, 1, 1, False), (301, 2, 5, 8, False), (21, 3, 600, 7, False),
+    (16384, 2, 16, 768, True), (70001, 8, 128, 4, True),
+]:  # fmt: skip
+    label, routes = f"{tokens}x{k} of {experts}", tokens * k
+    slots = Draw(lambda rng, shape=(tokens, k): rng.permutation(shape[0] * shape[1]).reshape(shape))
+    rows, weights = normal(B, routes, width), normal(F, tokens, k)
+    plan = blank(INT64, experts + 1), blank(INT64, tokens, k), blank(INT64, routes), blank(INT64, routes)
+    gradients = blank(B, routes, width), blank(F, tokens, k)
+    add(kernels.count_routes, label, blank(INT64, experts), integers(-1, experts + 1, routes), large=large)
+    add(kernels.sort_routes, label, *plan, integers(-1, experts + 1, tokens, k), large=large)
+    add(kernels.combine, label, blank(F, tokens, width), rows, weights, slots, large=large)
+    add(kernels.combine, f"{label} unweighted", blank(B, tokens, width), rows, None, slots, large=large)
+    add(kernels.combine_backward, label, *gradients, normal(F, tokens, width), rows, weights, slots, large=large)
+
+
+# The optimizer
+def parameters(rng):
+    return [rng.random(size, np.float32) for size in (1, 2049, 0, 5000, *range(3, 19))]
+
+
+add(kernels.squared_norm, "", blank(F, 1), Draw(parameters))
+for scale in 0.5, np.nan:
+    settings = Draw(lambda rng: rng.random((20, 6), np.float32))
+    add(kernels.adamw, f"scale {scale}", *[Draw(parameters)] * 4, settings, np.array([scale], F))
+
+
+# The matmul ladder
+def add_matmul(batch, m, n, k, transposes, dtypes, **options):
+    a, b = (k, m) if transposes[0] else (m, k), (n, k) if transposes[1] else (k, n)
+    label = f"{batch}x{m}x{n}x{k} {''.join('NT'[flag] for flag in transposes)} {' '.join(NAMES[x] for x in dtypes)}"
+    arrays = blank(dtypes[0], batch, m, n), normal(dtypes[1], batch, *a), normal(dtypes[2], batch, *b)
+    add(kernels.matmul, label, *arrays, *transposes, **options)
+
+
+def add_grouped(counts, n, k, dtype, transposes=(False, True), outer=True, **options):
+    m, groups, starts = sum(counts), len(counts), np.cumsum([0, *counts])
+    label, rows = f"{m} rows in {groups}, {n}x{k} {NAMES[dtype]}", normal(dtype, m, k)
+    for transpose in transposes:
+        weights = normal(dtype, groups, *((n, k) if transpose else (k, n)))
+        arrays = blank(dtype, m, n), rows, weights, starts
+        add(kernels.grouped_matmul, f"{label} {'NT'[transpose]}", *arrays, transpose, **options)
+    if outer:
+        add(kernels.grouped_outer, label, blank(F, groups, n, k), normal(dtype, m, n), rows, starts, **options)
+
+
+TRANSPOSES = list(itertools.product([False, True], repeat=2))
+UNEVEN = [0, 1500, 1, 0, 127, 128, 129, 2900, 0]
+for rung in matmul.naive, matmul.shared_tiles, matmul.register_tiles:
+    side = 65 if rung is matmul.register_tiles else 17
+    for transposes in TRANSPOSES:
+        add_matmul(2, side, side + 2, 19, transposes, (F, F, F), rung=rung)
+        add_matmul(1, 1153, 520, 777, transposes, (F, F, F), rung=rung, large=True)
+    add_matmul(1, 5, 4, 530, (True, False), (B, F, B), rung=rung)
+    add_matmul(1, 3, 2, 0, (False, False), (F, F, F), rung=rung)
+    add_matmul(70001, 2, 3, 4, (False, False), (F, F, F), rung=rung, large=True)
+    add_grouped([0, side, 1, 0, 3], 7, 9, F, rung=rung)
+    add_grouped(UNEVEN, 260, 131, F, rung=rung, large=True)
+for transposes in TRANSPOSES:
+    add_matmul(1, 129, 132, 9, transposes, (F, F, F), rung=matmul.register_tiles, processors=1)
+    add_matmul(1, 1153, 521, 777, transposes, (F, F, F), rung=matmul.register_tiles, processors=1, large=True)
+
+for rung in [matmul.tensor_cores]:
+    for processors, transposes in itertools.product([None, 1], TRANSPOSES):
+        side, out = 136 if processors else 72, F if transposes[0] else B
+        add_matmul(1, side, side, 72, transposes, (out, B, B), rung=rung, processors=processors)
+        add_matmul(2, 1160, 520, 776, transposes, (out, B, B), rung=rung, processors=processors, large=True)
+    add_matmul(2, 3, 12, 264, (False, True), (F, B, B), rung=rung)
+    add_matmul(1, 8, 16, 531, (True, False), (F, B, B), rung=rung)
+    add_matmul(1, 8, 8, 0, (True, False), (F, B, B), rung=rung)
+    add_matmul(1, 384, 128, 8192, (True, False), (F, B, B), rung=rung, large=True)
+    add_matmul(1, 4096, 2048, 768, (False, True), (B, B, B), rung=rung, large=True)
+    add_grouped([0, 65, 1, 0, 3], 24, 40, B, rung=rung)
+    add_grouped([0, 600], 8, 16, B, rung=rung)
+    add_grouped(UNEVEN, 264, 136, B, rung=rung, large=True)
+    add_grouped(UNEVEN, 1024, 384, B, rung=rung, large=True, processors=1)
+
+for m, n, k, dtypes, large in [
+    (1, 9, 264, (B, B, B), False), (3, 11, 37, (F, F, F), False), (8, 9, 132, (F, F, B), False),
+    (11, 1, 8, (B, B, F), False), (2, 49155, 1024, (F, B, B), True), (1, 3, 100000, (F, F, F), True),
+]:  # fmt: skip
+    add_matmul(2, m, n, k, (False, True), dtypes, rung=matmul.few_rows, large=large)
+add_grouped([0, 1, 0, 0, 5, 1, 0], 9, 40, B, transposes=[True], outer=False, rung=matmul.few_rows)
+
+
+# The attention ladder
+def add_attention(dtype, batch, queries, keys, heads, key_heads, size, causal, masked=False, past=None, **options):
+    label = f"{NAMES[dtype]} {batch}x{queries}x{keys} {heads}/{key_heads}x{size}"
+    label += " causal" * causal + " masked" * masked + f" past {past}" * (past is not None)
+    q_shape, k_shape, scale = (batch, queries, heads, size), (batch, keys, key_heads, size), size**-0.5
+
+    def forward(rng):
+        q, k, v = (normal(dtype, *shape)(rng) for shape in (q_shape, k_shape, k_shape))
+        mask = (rng.random((batch, keys)) < 0.7) & (np.arange(keys) >= 2) if masked else None
+        if past is not None:
+            k[:, past + queries :] = v[:, past + queries :] = np.nan
+        outputs = blank(dtype, *q_shape)(rng), blank(F, batch, heads, queries)(rng)
+        return *outputs, q, k, v, mask, None if past is None else np.array([past]), causal, scale
+
+    def backward(rng):
+        out, log_totals, q, k, v, mask, *_ = forward(rng)
+        kernels.attention.reference(out, log_totals, *(x.astype(F) for x in (q, k, v)), mask, None, causal, scale)
+        gradients = [blank(dtype, *shape) for shape in (q_shape, k_shape, k_shape)]
+        return *gradients, normal(dtype, *q_shape), out, log_totals, q, k, v, mask, causal, scale
+
+    if options["rung"] is attention.flash:  # it rounds the weights and their gradients too, to multiply by them
+        options["tolerance"] = 3e-2
+    add(kernels.attention, label, forward, **options)
+    if past is None and options["rung"] is not attention.decoding:
+        add(kernels.attention_backward, label, backward, **options)
+
+
+for rung, dtype in (attention.tiled, F), (attention.flash, B):
+    add_attention(dtype, 1, 67, 67, 2, 1, 8, True, rung=rung)
+    add_attention(dtype, 2, 3, 66, 1, 1, 72, False, masked=True, rung=rung)
+    add_attention(dtype, 1, 9, 4, 2, 2, 40, True, rung=rung)
+    add_attention(dtype, 1, 5, 70, 2, 1, 16, True, masked=True, past=61, rung=rung)
+    add_attention(dtype, 1, 2, 0, 1, 1, 8, False, rung=rung)
+    for size in 32, 64, 128:
+        add_attention(dtype, 2, 517, 517, 6, 2, size, True, rung=rung, large=True)
+    add_attention(dtype, 3, 131, 400, 2, 2, 64, False, masked=True, rung=rung, large=True)
+add_attention(B, 1, 5, 6, 2, 1, 3, True, rung=attention.tiled)
+add_attention(F, 1, 70, 70, 2, 1, 300, True, rung=attention.tiled, large=True)
+add_attention(B, 1, 131, 131, 1, 1, 16, True, rung=attention.flash, processors=1)
+for size, masked in (32, False), (64, False), (64, True):
+    add_attention(B, 2, 400, 517, 6, 2, size, True, masked, rung=attention.flash, processors=1, large=True)
+add_attention(B, 2, 1, 40, 4, 2, 24, True, masked=True, past=30, rung=attention.decoding)
+add_attention(F, 1, 3, 2, 1, 1, 8, True, rung=attention.decoding)
+add_attention(F, 1, 3, 300, 1, 1, 256, True, past=290, rung=attention.decoding, large=True)
+add_attention(B, 3, 1, 4096, 12, 4, 64, True, past=3000, rung=attention.decoding, large=True)

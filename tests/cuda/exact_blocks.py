@@ -1,0 +1,8 @@
+"""A plugin for compute-sanitizer: `pytest -p tests.cuda.exact_blocks`.
+
+The pool rounds sizes up, which would hide a kernel that reads or writes just past the end of an array.
+"""
+
+from minidl import array
+
+array.block_size = lambda size: max(size, 1)
