@@ -1,5 +1,7 @@
 """The device "emulator": minidl's CUDA kernels, run and checked in the computer's own memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,24 @@ from minidl.emulator.runner import Size, run_within
 
 MAX_SHARED = 99 * 1024  # what a block can ask for on the least generous card with these tensor cores
 
+watchers: list[list[Report]] = []
+
+
+@contextmanager
+def watch() -> Iterator[list[Report]]:
+    """Collect the report, with its costs, of each kernel that `device="emulator"` launches inside the `with`."""
+    watchers.append([])
+    try:
+        yield watchers[-1]
+    finally:
+        watchers.pop()
+
 
 class Emulator(Gpu):
     name = "emulator"
     capability = (8, 0)
     has_tensor_cores = True
     processors = 4  # so that small problems already take the paths that fill a card
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.reports: list[Report] | None = None  # while `watch` is collecting them
 
     def launch(self, kernel: Any, grid: Size, block: Size, *args: Any, shared_bytes: int = 0) -> None:
         self.call(self._run, kernel, grid, block, self._as_numpy(args), shared_bytes)
@@ -38,9 +48,8 @@ class Emulator(Gpu):
         return self.view(argument).view(np.uint16 if argument.dtype == BFLOAT16 else argument.dtype)
 
     def _run(self, kernel: Any, grid: Size, block: Size, args: tuple[Any, ...], shared_bytes: int) -> None:
-        watched = self.reports is not None
-        report = run_within(MAX_SHARED, kernel, grid, block, args, shared_bytes, True, watched, patience=10)
-        if self.reports is not None:
-            self.reports.append(report)
+        report = run_within(MAX_SHARED, kernel, grid, block, args, shared_bytes, True, bool(watchers), patience=10)
+        for reports in watchers:
+            reports.append(report)
         if report.faults:
             raise KernelError(report.verdict(), report.faults)

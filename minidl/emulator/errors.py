@@ -54,7 +54,8 @@ class CompileError(TypeError):
     def __init__(self, reason: str, site: Site | None = None) -> None:
         super().__init__(f"{reason}\n{site.quote()}" if site else reason)
         self.reason = reason
-        self.file, self.line = site or (None, None)
+        self.file = site.file if site else None
+        self.line = site.line if site else None
 
 
 class LaunchError(ValueError):

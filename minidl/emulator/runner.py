@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minidl.emulator.compiler.translate import bind, translate
-from minidl.emulator.compiler.types import NONE, ArrayType, Compound, Constant, Type, same
+from minidl.emulator.compiler.translate import Compiler, bind
+from minidl.emulator.compiler.types import NONE, ArrayType, Compound, Type, same
 from minidl.emulator.errors import CompileError, LaunchError, Site
 from minidl.emulator.machine.launch import Launch
 from minidl.emulator.machine.memory import View, global_views
@@ -22,6 +22,8 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_SHARED = 48 * 1024  # a block can have more only as dynamic shared memory, and only by asking the driver first
+
+DECORATED = Compiler(needs_decorators=True)
 
 
 def run(
@@ -42,6 +44,8 @@ def run(
     `checks=False` skips the search for races and unwritten memory, and `costs=False` the counting. `patience`
     multiplies how long a loop may run before it is taken to be endless.
     """
+    if any(argument is None for argument in args):  # minidl's own launcher does take it
+        raise LaunchError("Numba cannot pass None to a kernel: pass an empty array, or a flag")
     return run_within(MAX_SHARED, kernel, grid, block, args, shared_bytes, checks, costs, patience)
 
 
@@ -66,6 +70,8 @@ def run_within(
     most = min(MAX_THREADS, int(np.ravel(options.get("launch_bounds") or MAX_THREADS)[0]))
     if math.prod(block) > most:
         raise LaunchError(f"a block of {block} has {math.prod(block)} threads, and {name} can have at most {most}")
+    if not 0 < patience < math.inf:
+        raise LaunchError(f"patience must be a number above 0, but is {patience!r}")
     if not isinstance(shared_bytes, int | np.integer) or shared_bytes < 0:
         raise LaunchError(f"shared_bytes must be an integer, 0 or more, but is {shared_bytes!r}")
     try:
@@ -73,7 +79,9 @@ def run_within(
     except TypeError as error:
         raise LaunchError(f"{name}(): {error}") from None
 
-    compiled = translate(function, tuple(type_of(*each) for each in given.items()), kernel is not function)
+    # A bare function is compiled afresh, as if it were decorated now, so it sees what a notebook has since redefined.
+    compiler = Compiler(needs_decorators=False) if kernel is function else DECORATED
+    compiled = compiler.translate(function, tuple(type_of(*each) for each in given.items()))
     if not same(compiled.result, NONE):
         raise CompileError("a kernel cannot return a value: write it into an array", compiled.returns_at or site)
     static = sum(compiled.shared.values())
@@ -106,11 +114,12 @@ def dimensions(what: str, size: Any, limits: tuple[int, ...]) -> tuple[int, ...]
 def type_of(name: str, argument: Any) -> Type:
     if isinstance(argument, tuple):
         return Compound("tuple", tuple(type_of(name, each) for each in argument), getattr(argument, "_fields", ()))
-    if argument is None or hasattr(argument, "py_func"):
-        return Constant(argument)
+    if argument is None:
+        return NONE
     if not isinstance(argument, np.ndarray | np.generic | int | float | complex):
         kind = type(argument).__name__
-        raise LaunchError(f"`{name}` is a {kind}, and a kernel takes NumPy arrays, numbers, tuples of them and None")
+        hint = {"list": ": pass np.array(...)", "Tensor": ": pass its .numpy()"}.get(kind, "")
+        raise LaunchError(f"`{name}` is a {kind}, and a kernel takes NumPy arrays, numbers and tuples of them{hint}")
     dtype = np.asarray(argument).dtype
     if dtype.kind not in "biufc" or not dtype.isnative or dtype.char in "egG":
         raise LaunchError(f"`{name}` holds {dtype}, and the emulator has bool, integers, float32, float64 and complex")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import threading
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -18,19 +19,27 @@ from minidl.emulator.errors import CompileError, Site
 from minidl.emulator.rules import names, sequences
 
 BUILDERS = {"build_list": "list", "build_map": "dict", "build_set": "set"}
-in_progress: set[FunctionType] = set()
 
 
-@lru_cache(maxsize=4096)
-def translate(function: FunctionType, arguments: tuple[Type, ...], decorated: bool) -> Function:
-    """Compile `function`. Unless the kernel was `decorated`, the functions that it calls need not be either."""
-    if function in in_progress:
-        raise CompileError(f"{function.__name__} calls itself, and the emulator has no recursion: write it as a loop")
-    in_progress.add(function)
-    try:
-        return Translator(function, arguments, decorated).run()
-    finally:
-        in_progress.remove(function)
+class Compiler:
+    """Compiles functions and remembers them, with the values that their globals had, as Numba does."""
+
+    def __init__(self, needs_decorators: bool) -> None:
+        self.needs_decorators = needs_decorators  # whether a function must have @cuda.jit to be called
+        self.read_flow = lru_cache(maxsize=1024)(read_flow)
+        self.translate = lru_cache(maxsize=4096)(self._translate)
+        self.in_progress: set[FunctionType] = set()
+        self.lock = threading.RLock()
+
+    def _translate(self, function: FunctionType, arguments: tuple[Type, ...]) -> Function:
+        with self.lock:
+            if function in self.in_progress:
+                raise CompileError(f"{function.__name__} calls itself, and the emulator has no recursion: use a loop")
+            self.in_progress.add(function)
+            try:
+                return Translator(self, function, arguments).run()
+            finally:
+                self.in_progress.remove(function)
 
 
 def bind(function: FunctionType, args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -41,9 +50,11 @@ def bind(function: FunctionType, args: Any, keywords: dict[str, Any]) -> dict[st
 
 
 class Translator:
-    def __init__(self, function: FunctionType, arguments: tuple[Type, ...], decorated: bool) -> None:
-        self.function, self.arguments, self.decorated = function, arguments, decorated
-        self.flow = read_flow(function)
+    """Compiles one function, for one tuple of argument types."""
+
+    def __init__(self, compiler: Compiler, function: FunctionType, arguments: tuple[Type, ...]) -> None:
+        self.compiler, self.function, self.arguments = compiler, function, arguments
+        self.flow = compiler.read_flow(function)
         self.debugging = "breakpoint" in function.__code__.co_names
         self.types: dict[Label, dict[str, Type]] = {self.flow.order[0]: {}}  # of the variables, as each block starts
         self.returns_at: Site | None = None
@@ -115,16 +126,15 @@ class Translator:
             return b, targets
 
         for statement, following in zip(statements, [*statements[1:], None], strict=True):
-            b.site, b.target = (
-                self.site_of(statement),
-                following.target.name if isinstance(following, ir.Assign) else "",
-            )
+            b.site = self.site_of(statement)
+            b.target = following.target.name if isinstance(following, ir.Assign) else ""
             try:
                 targets = self.statement(b, statement, targets)
             except CompileError as error:
                 if error.line is None:
                     raise CompileError(error.reason, b.site) from None
-                raise CompileError(f"{error.reason}\n{b.site.quote()}", Site(str(error.file), error.line)) from None
+                inner = Site(str(error.file), error.line)  # it is in a function that this line calls
+                raise CompileError(f"{error.reason}\n{b.site.quote()}", inner) from None
         return b, targets
 
     def site_of(self, statement: Any) -> Site:
@@ -200,7 +210,7 @@ class Translator:
         raise CompileError("numba.cuda cannot compile this kind of expression")
 
     def call(self, b: Builder, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
-        function = names.device_function(callee.type, self.decorated)
+        function = names.device_function(callee.type, self.compiler.needs_decorators)
         if function is None:
             return names.call(b, callee, args, keywords)
         try:
@@ -214,7 +224,7 @@ class Translator:
             return each if isinstance(each, Value) else names.from_python(b, each, "a default")
 
         args = list(map(as_value, given.values()))
-        compiled = translate(function, tuple(each.type for each in args), self.decorated)
+        compiled = self.compiler.translate(function, tuple(each.type for each in args))
         b.block.shared.update(compiled.shared)
         return b.add(Kind.CALL, compiled, compiled.result, *args)
 

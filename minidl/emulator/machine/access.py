@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def load_run(group: Group, array: View, index: Index, count: int, aligned: bool 
     if inside is None:
         check(group, array, index, address, "read", count)
         return array.data[each_thread(group, address)[:, None] + np.arange(count)]
-    return for_some(group, inside, lambda *args: load_run(*args, count, aligned), array, index, shape=(count,))
+    return for_some(group, inside, load_run, array, index, count, aligned, shape=(count,))
 
 
 def store_run(group: Group, array: View, index: Index, rows: np.ndarray, aligned: bool = True) -> None:
@@ -49,14 +50,14 @@ def store_run(group: Group, array: View, index: Index, rows: np.ndarray, aligned
         check(group, array, index, address, "write", rows.shape[1])
         array.data[each_thread(group, address)[:, None] + np.arange(rows.shape[1])] = rows
     elif len(inside):
-        store_run(*group.only(inside, array, index, rows), aligned)  # type: ignore[call-arg]
+        store_run(*group.only(inside, array, index, rows, aligned))
 
 
 def atomic(update: Callable[..., Any], group: Group, array: View, index: Index, *values: Any) -> Any:
     """Replace each element by update(element, *values), one thread after another. Return what each thread found."""
     address, inside = locate(group, array, index, "atomic")
     if inside is not None:
-        return for_some(group, inside, lambda *args: atomic(update, *args), array, index, *values)
+        return for_some(group, inside, partial(atomic, update), array, index, *values)
     check(group, array, index, address, "atomic")
     addresses, data = each_thread(group, address), array.data
     group.batch.launch.handovers.atomic(group, array.origin.buffer, addresses)
@@ -204,7 +205,7 @@ def remedy(group: Group, clash: Clash, thread: int, action: str, same_line: bool
     if same_line and action == clash.action:
         return f"{own}."
     if same_line:
-        return f"{own}. If threads must read what others replace, read into a variable, call cuda.syncthreads(), then write."
+        return f"{own}. To read what others replace, read into a variable, call cuda.syncthreads(), and then write."
     if other >> 5 == thread >> 5:
-        return "Even the lanes of one warp need not keep in step: put cuda.syncthreads() or cuda.syncwarp() between the two."
+        return "Even a warp's lanes need not keep in step: put cuda.syncthreads() or cuda.syncwarp() between the two."
     return "Put cuda.syncthreads() between the two."

@@ -96,7 +96,7 @@ def global_views(arrays: Sequence[tuple[str, np.ndarray]], checked: bool) -> lis
         else:
             spans.append([low, high])
     buffers = {
-        low: Buffer("global", np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8), checked)
+        low: Buffer("global", np.asarray((ctypes.c_uint8 * (high - low)).from_address(low)), checked)
         for low, high in spans
     }
     views = []

@@ -3,11 +3,13 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from minidl.emulator.compiler.program import Builder, Value
 from minidl.emulator.compiler.types import (
@@ -25,6 +27,7 @@ from minidl.emulator.compiler.types import (
     tuple_of,
 )
 from minidl.emulator.errors import CompileError
+from minidl.emulator.rules.refusals import spelling
 from minidl.emulator.rules.registry import RULES, rule
 
 choose_once = cache(choose)
@@ -43,10 +46,12 @@ def define(
 
     @rule(key)
     def convert_and_work(b: Builder, *args: Value) -> Value:
-        if len(args) != len(cases[0]) - 1 or not all(is_number(each.type, accepts) for each in args):
-            given = " and ".join(str(plain(each.type)) for each in args) or "nothing"
+        if len(args) != (count := len(cases[0]) - 1):
+            raise CompileError(f"in a kernel, `{spelling(key)}` takes {count} argument{'s' * (count > 1)}")
+        if not all(is_number(each.type, accepts) for each in args):
+            given = " and ".join(str(plain(each.type)) for each in args)
             wanted = "single numbers" if "f" in accepts else "integers"
-            raise CompileError(f"`{getattr(key, '__name__', key)}` was given {given}. In a kernel it works on {wanted}")
+            raise CompileError(f"`{spelling(key)}` was given {given}. In a kernel it works on {wanted}")
         *wanted_types, result = choose_once(cases, tuple(plain(each.type) for each in args))
         return b.compute(work, result, *map(b.cast, args, wanted_types), flops=flops * (result.kind in "fc"))
 
@@ -65,15 +70,34 @@ def one_by_one(function: Callable[..., Any], dtype: np.dtype | None = None) -> C
 
 def precisely(function: Callable[..., Any]) -> Callable[..., Any]:
     """Work in float64 and round once, so that a float32 result is the same on every computer."""
-    return lambda *args: args[0].dtype.type(function(*map(np.float64, args)))
+    return lambda *args: (np.float32 if args[0].dtype == F32 else np.float64)(function(*map(np.float64, args)))
+
+
+def fused_multiply_add(x: Any, y: Any, z: Any) -> Any:
+    """x * y + z, rounded once."""
+    if x.dtype == F32:
+        # The product is exact in float64. If the sum is not, making its last bit odd keeps it off a float32 tie.
+        product = np.float64(x) * y
+        total = product + z
+        part = total - product
+        lost = (product - (total - part)) + (z - part)
+        move = (abs(lost) > 0) & (total.view(I64) & 1 == 0)
+        return np.float32(select(move, np.nextafter(total, lost * np.inf), total))
+
+    def exactly(x: float, y: float, z: float) -> float:
+        return float(Fraction(x) * Fraction(y) + Fraction(z)) if math.isfinite(x * y + z) else x * y + z
+
+    return one_by_one(exactly)(x, y, z)
 
 
 # Operators. Integers are widened to 64 bits first, and are signed if either of them is.
 
 INTEGERS = "i8 i8 i8, u8 u8 u8"
 FLOATS = "f4 f4 f4, f8 f8 f8"
+REALS = f"{INTEGERS}, {FLOATS}"
 COMPLEXES = "c8 c8 c8, c16 c16 c16"
 EVERY_INTEGER = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+WIDENED = ",".join(f"{each} {each[0]}8" for each in EVERY_INTEGER)
 
 
 def define_operator(key: Any, work: Callable[..., Any], text: str, accepts: str = "biuf") -> None:
@@ -81,7 +105,8 @@ def define_operator(key: Any, work: Callable[..., Any], text: str, accepts: str 
 
     @rule(key)
     def mind_signs(b: Builder, x: Value, y: Value) -> Value:
-        if is_number(x.type, "biu") and is_number(y.type, "biu") and (is_number(x.type, "i") or is_number(y.type, "i")):
+        kinds = {plain(each.type).kind if is_number(each.type) else "" for each in (x, y)}
+        if kinds in ({"i"}, {"i", "u"}, {"i", "b"}, {"u", "b"}):  # beside an integer, a bool counts as signed
             x, y = b.cast(x, I64), b.cast(y, I64)
         return general(b, x, y)
 
@@ -90,6 +115,20 @@ def power(x: Any, y: Any) -> Any:
     if x.dtype.kind in "iu":  # a negative power of an integer is a fraction, which is cut to 0
         return select((y < 0) & (abs(x) != 1), select(x == 0, x.dtype.type(np.int64(-(2**63))), 0), x ** abs(y))
     return x.dtype.type(x**y if x.dtype.kind == "c" else np.float64(x) ** np.float64(y))
+
+
+def divide(x: Any, y: Any) -> tuple[Any, Any]:
+    """divmod of floats. A card works the remainder out from the rounded quotient, so it is far off if that is huge."""
+    rest = fused_multiply_add(-np.trunc(x / y), y, x)
+    wrong_sign = (rest != 0) & ((rest < 0) != (y < 0))
+    quotient = (x - rest) / y - wrong_sign
+    whole = select(abs(quotient) > 0, np.rint(quotient), quotient * quotient * x / y)  # a zero with the right sign
+    return select(y == 0, x / y, whole), select(wrong_sign, rest + y, select(rest == 0, np.copysign(rest, y), rest))
+
+
+def then_widen(work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """An operator on one integer is the exception: it works at the integer's own width."""
+    return lambda x: work(x).astype(f"{x.dtype.kind}8") if x.dtype.kind in "iu" else work(x)
 
 
 def shift(work: Callable[..., Any]) -> Callable[..., Value]:
@@ -103,9 +142,9 @@ def shift(work: Callable[..., Any]) -> Callable[..., Value]:
 
 
 for key in (operator.add, operator.sub, operator.mul):
-    define_operator(key, key, f"{INTEGERS}, {FLOATS}, {COMPLEXES}", "biufc")
-for key in (operator.floordiv, operator.mod):
-    define_operator(key, key, f"{INTEGERS}, {FLOATS}")
+    define_operator(key, key, f"{REALS}, {COMPLEXES}", "biufc")
+define_operator(operator.floordiv, lambda x, y: divide(x, y)[0] if x.dtype.kind == "f" else x // y, REALS)
+define_operator(operator.mod, lambda x, y: divide(x, y)[1] if x.dtype.kind == "f" else x % y, REALS)
 for key in (operator.and_, operator.or_, operator.xor):
     define_operator(key, key, f"? ? ?, {INTEGERS}", "biu")
 for key in (operator.lshift, operator.rshift):
@@ -117,11 +156,19 @@ for power_key in (operator.pow, pow):
     define_operator(power_key, power, f"{INTEGERS}, {by_integer}, {FLOATS}, {COMPLEXES}", "biufc")
 define(operator.truediv, operator.truediv, f"i8 i8 f8, i8 u8 f8, u8 i8 f8, u8 u8 f8, {FLOATS}, {COMPLEXES}", "biufc")
 for sign in (operator.neg, operator.pos):
-    define(sign, sign, "i8 i8, u8 u8, f4 f4, f8 f8, c8 c8, c16 c16", "biufc", flops=0)
-define(operator.invert, operator.invert, "? ?, i8 i8, u8 u8", "biu")
+    define(sign, then_widen(sign), f"{WIDENED}, f4 f4, f8 f8, c8 c8, c16 c16", "biufc", flops=0)
+define(operator.invert, then_widen(operator.invert), f"? ?, {WIDENED}", "biu")
 define(operator.not_, np.logical_not, "? ?")
 define(abs, abs, ",".join(f"{each} {each}" for each in (*EVERY_INTEGER, "f4", "f8")) + ", c8 f4, c16 f8", "biufc", 0)
+define(".conjugate", np.conjugate, "i8 i8, f4 f4, f8 f8, c8 c8, c16 c16", "biufc", flops=0)
 define(complex, lambda x, y: x + y * np.complex64(1j), "f4 f4 c8, f8 f8 c16", flops=0)
+
+
+@rule(".item")
+def itself(b: Builder, x: Value) -> Value:
+    if not is_number(x.type):
+        raise CompileError(f"in a kernel, .item() is for a single number, and this is {x.type}")
+    return x
 
 
 @rule(divmod)
@@ -130,10 +177,19 @@ def quotient_and_remainder(b: Builder, x: Value, y: Value) -> Value:
     return b.compute(lambda *values: values, tuple_of(*(each.type for each in both)), *both)
 
 
-def extreme(b: Builder, work: Callable[..., Any], args: list[Value]) -> Value:
-    """`min` or `max`. On a card they pass over a NaN, and return the other number."""
-    if len(args) < 2 or not all(is_number(each.type, "biuf") for each in args):
+def replace_if(beats: Callable[[Any, Any], Any], best: Any, x: Any) -> Any:
+    return select(beats(x, best), x, best)
+
+
+def extreme(b: Builder, beats: Callable[[Any, Any], Any], args: list[Value], in_tuple: bool) -> Value:
+    """`min` or `max`. Just two floats go to an instruction that passes over a NaN. The rest are as in Python."""
+    if len(args) < 2 - in_tuple or not all(is_number(each.type, "biuf") for each in args):
         raise CompileError("in a kernel, min and max take two or more numbers, or a tuple of them")
+    work: Callable[..., Any] = np.maximum if beats is operator.gt else np.minimum
+    if len(args) == 2 and not in_tuple and all(is_number(each.type, "f") for each in args):
+        work = np.fmax if beats is operator.gt else np.fmin
+    elif any(is_number(each.type, "f") for each in args):
+        work = partial(replace_if, beats)
 
     def of_two(x: Value, y: Value) -> Value:
         dtype = np.promote_types(plain(x.type), plain(y.type))
@@ -149,6 +205,9 @@ def to_int(b: Builder, x: Value) -> Value:
 
 @rule(float)
 def to_float(b: Builder, x: Value) -> Value:
+    if isinstance(text := getattr(x.type, "value", None), str):
+        with suppress(ValueError):
+            return b.hold(np.float64(text), F64)  # float("inf")
     return b.cast(x, plain(x.type) if is_number(x.type, "f") else F64)
 
 
@@ -163,18 +222,8 @@ def to_nearest(b: Builder, x: Value, digits: Value | None = None) -> Value:
 # The math module. On a card, floor, ceil and trunc return floats.
 
 
-def gamma(x: float) -> float:
-    try:
-        return math.gamma(x)
-    except (ValueError, OverflowError):
-        return math.copysign(math.inf, x) if x >= 0 or -1 < x < 0 else math.nan
-
-
-def log_gamma(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (ValueError, OverflowError):
-        return math.inf
+# Python's own two raise at a pole, and its lgamma loses digits. Numba's are the C library's.
+gamma, log_gamma = njit(lambda x: math.gamma(x)), njit(lambda x: math.lgamma(x))
 
 
 def remainder(x: float, y: float) -> float:
@@ -207,6 +256,8 @@ define_math("atan2", np.arctan2, 2, in_numpy=True)
 define_math("hypot", np.hypot, 2, in_numpy=True)
 define_math("copysign", np.copysign, 2)
 define_math("fmod", np.fmod, 2)
+define_math("fmax", np.fmax, 2)
+define_math("fmin", np.fmin, 2)
 define_math("remainder", one_by_one(remainder), 2)
 for name in ("exp", "log", "log2", "log10", "sin", "cos", "tan"):
     RULES[f"cuda.libdevice.fast_{name}f"] = RULES[f"cuda.libdevice.{name}f"]
@@ -215,7 +266,7 @@ define(math.nextafter, np.nextafter, FLOATS)
 define(math.ldexp, np.ldexp, "f4 i4 f4, f8 i4 f8")
 for name in ("isnan", "isinf", "isfinite"):
     define(getattr(math, name), getattr(np, name), "f4 ?, f8 ?")
-RULES[np.isnan] = RULES[math.isnan]
+RULES.update({np.isnan: RULES[math.isnan], np.deg2rad: RULES[math.radians], np.rad2deg: RULES[math.degrees]})
 for ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
     define(ufunc, ufunc, ",".join(f"{each} {each} {each}" for each in (*EVERY_INTEGER, "f4", "f8")))
 
@@ -235,23 +286,6 @@ def fraction_and_whole(b: Builder, x: Value) -> Value:
 # CUDA's own
 
 
-def fused_multiply_add(x: Any, y: Any, z: Any) -> Any:
-    """x * y + z, rounded once."""
-    if x.dtype == F32:
-        # The product is exact in float64. If the sum is not, making its last bit odd keeps it off a float32 tie.
-        product = np.float64(x) * y
-        total = product + z
-        part = total - product
-        lost = (product - (total - part)) + (z - part)
-        move = (abs(lost) > 0) & (total.view(I64) & 1 == 0)
-        return np.float32(select(move, np.nextafter(total, lost * np.inf), total))
-
-    def exactly(x: float, y: float, z: float) -> float:
-        return float(Fraction(x) * Fraction(y) + Fraction(z)) if math.isfinite(x * y + z) else x * y + z
-
-    return one_by_one(exactly)(x, y, z)
-
-
 def define_on_bits(key: str, function: Callable[[int, int], int], types: tuple[str, ...], result: str = "") -> None:
     """`function` takes an integer's bits, as a Python int that is not negative, and how many of them there are."""
 
@@ -266,7 +300,7 @@ define("cuda.fma", fused_multiply_add, "f4 f4 f4 f4, f8 f8 f8 f8", flops=2)
 define("cuda.cbrt", precisely(np.cbrt), "f4 f4, f8 f8")
 define_on_bits("cuda.popc", lambda bits, width: bits.bit_count(), EVERY_INTEGER)
 define_on_bits("cuda.clz", lambda bits, width: width - bits.bit_length(), EVERY_INTEGER)
-define_on_bits("cuda.ffs", lambda bits, width: (bits & -bits).bit_length(), EVERY_INTEGER, U32.name)
+define_on_bits("cuda.ffs", lambda bits, width: (bits & -bits).bit_length(), ("i4", "i8", "u4", "u8"), U32.name)
 define_on_bits("cuda.brev", lambda bits, width: int(f"{bits:0{width}b}"[::-1], 2), ("u4", "u8"))
 RULES[".bit_count"] = RULES["cuda.popc"]
 

@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -120,16 +121,19 @@ def fill(b: Builder, array: Value, value: Value) -> Value:
     return b.act(work, NONE, array, b.cast(value, array_type(array, writing=True).element))
 
 
-def add_up(b: Builder, array: Value, dtype: np.dtype) -> Value:
+def merge_elements(b: Builder, array: Value, merge: Callable[..., Any], dtype: np.dtype) -> Value:
+    """A thread's own sum or maximum of a whole array."""
+
     def work(group: Group, array: View) -> Any:
-        return sum((dtype.type(access.load(group, array, index)) for index in every_index(array)), dtype.type(0))
+        elements = (dtype.type(access.load(group, array, index)) for index in every_index(array))
+        return reduce(merge, elements, next(elements, dtype.type(0)))
 
     return b.act(work, dtype, array)
 
 
 @rule(".sum", np.sum)
 def total(b: Builder, array: Value) -> Value:
-    return add_up(b, array, np.zeros(0, array_type(array).element).sum().dtype)
+    return merge_elements(b, array, np.add, np.zeros(0, array_type(array).element).sum().dtype)
 
 
 @rule(".transpose")

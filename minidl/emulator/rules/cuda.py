@@ -93,12 +93,13 @@ def counting_barrier(name: str, answer: Callable[[Any, Any], Any], b: Builder, p
         group.batch.order.pass_barrier(group.threads)
         blocks = group.threads // group.batch.stride
         true = np.bincount(blocks, np.broadcast_to(predicate != 0, blocks.shape))
-        return np.int32(answer(true, np.bincount(blocks)))[blocks]
+        return answer(true, np.bincount(blocks)).astype(I32)[blocks]
 
     return b.meet(Meeting(name, "block", work), I32, b.cast(predicate, I32))
 
 
-for name, answer in {"count": lambda true, _: true, "and": np.equal, "or": lambda true, _: true > 0}.items():
+ANSWERS: dict[str, Any] = {"count": lambda true, _: true, "and": np.equal, "or": lambda true, _: true > 0}
+for name, answer in ANSWERS.items():
     RULES[f"cuda.syncthreads_{name}"] = partial(counting_barrier, f"cuda.syncthreads_{name}", answer)
 
 

@@ -14,12 +14,14 @@ from minidl.emulator.compiler.program import Builder, Value
 from minidl.emulator.compiler.types import I32, I64, ArrayType, Constant, Method, Type, is_a, is_number, plain, tuple_of
 from minidl.emulator.errors import CompileError
 from minidl.emulator.machine.memory import constant_view
+from minidl.emulator.rules.refusals import NO_MODEL, refusal
 from minidl.emulator.rules.registry import RULES, apply
 from minidl.emulator.rules.sequences import pack, part
 
 PTX = "minidl.cuda.ptx"
 MODULES = {"numba.cuda": "cuda", "numba.cuda.libdevice": "cuda.libdevice"}
 REGISTERS = {f"cuda.{name}.{axis}" for name in ("threadIdx", "blockIdx", "blockDim", "gridDim") for axis in "xyz"}
+HAVE_ATTRIBUTES = (ModuleType, enum.EnumMeta, np.dtype, np.finfo, np.iinfo)  # of the objects that a kernel can name
 
 
 class Name(str):
@@ -30,12 +32,8 @@ def numba_dtype(value: Any) -> np.dtype | None:
     """The dtype that `value` stands for, if it is something like np.float32 or numba.float32."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number | np.bool_)):
         return np.dtype(value)
-    if type(value).__module__.startswith("numba") and type(value).__name__ in (
-        "Boolean",
-        "Integer",
-        "Float",
-        "Complex",
-    ):
+    kind = type(value)
+    if kind.__module__.startswith("numba") and kind.__name__ in ("Boolean", "Integer", "Float", "Complex"):
         return np.dtype(value.name)
     return None
 
@@ -100,11 +98,9 @@ def attribute(b: Builder, owner: Value, name: str) -> Value:
         full = f"{type.value}.{name}"
         known = (*(key for key in RULES if isinstance(key, str)), *REGISTERS, "cuda.laneid", "cuda.warpsize")
         if name not in np.sctypeDict and not any(f"{each}.".startswith(f"{full}.") for each in known):
-            raise CompileError(
-                f"`{full}` is misspelled, cannot be used inside a kernel, or has no model in the emulator"
-            )
+            raise refusal(full)
         return named(b, full)
-    if isinstance(type, Constant) and not is_number(type) and hasattr(type.value, name):
+    if isinstance(type, Constant) and isinstance(type.value, HAVE_ATTRIBUTES) and hasattr(type.value, name):
         return from_python(b, getattr(type.value, name), name)
     if isinstance(type, ArrayType):
         if name in ("shape", "strides"):
@@ -125,17 +121,23 @@ def attribute(b: Builder, owner: Value, name: str) -> Value:
         return b.compute(lambda x: getattr(x, name), plain(type).type(0).real.dtype, owner)
     if f".{name}" in RULES and (isinstance(type, ArrayType) or is_number(type)):
         return Value(owner.register, Method(name, plain(type)))
+    if isinstance(type, ArrayType) and f".{name}" in NO_MODEL:
+        raise refusal(f".{name}")
+    if isinstance(type, Constant) and isinstance(type.value, str):
+        raise refusal(str)
+    if isinstance(type, Constant) and not is_number(type) and hasattr(type.value, name):
+        raise CompileError(f"a kernel cannot look inside a Python object: pass `.{name}` as an argument")
     raise CompileError(f"in a kernel, {plain(type)} has no `.{name}`")
 
 
-def device_function(callee: Type, decorated: bool) -> FunctionType | None:
+def device_function(callee: Type, needs_decorator: bool) -> FunctionType | None:
     """The Python function to compile for a call, or None if a rule should deal with it."""
     value = callee.value if isinstance(callee, Constant) else None
     if hasattr(value, "py_func"):
         return value.py_func  # type: ignore[union-attr]
     if not isinstance(value, FunctionType) or value in RULES or value.__module__.split(".")[0] in ("numpy", "numba"):
         return None
-    if decorated:
+    if needs_decorator:
         raise CompileError(f"`{value.__name__}` is a plain Python function: decorate it with @cuda.jit(device=True)")
     return value
 
@@ -150,7 +152,7 @@ def call(b: Builder, callee: Value, args: list[Value], keywords: dict[str, Value
         return apply(b, str(value), *args, **keywords)
     if (dtype := numba_dtype(value)) is not None and len(args) == 1:
         return b.cast(args[0], dtype)
-    if value is np.finfo or value is np.iinfo:
+    if any(value is each for each in (np.dtype, np.finfo, np.iinfo)) and len(args) == 1:
         return b.constant(value(dtype_of(args[0])))
     if isinstance(value, type) and issubclass(value, BaseException):
         return pack(b, [callee, *args], "exception")

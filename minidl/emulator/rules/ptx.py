@@ -100,6 +100,11 @@ def exp2(b: Builder, x: Value) -> Value:
     return b.compute(lambda x: np.float32(np.exp2(np.float64(x)) * ~(x < -126)), F32, b.cast(x, F32), flops=1)
 
 
+@rule("ptx.fmax")
+def fmax(b: Builder, x: Value, y: Value) -> Value:
+    return b.compute(np.fmax, F32, b.cast(x, F32), b.cast(y, F32), flops=1)
+
+
 # Copying in the background
 
 
@@ -115,7 +120,7 @@ def copy_async(b: Builder, shared: Value, shared_index: Value, array: Value, ind
         values = np.zeros((len(group.threads), 16 // element.itemsize), element)
         chosen = np.flatnonzero(np.broadcast_to(wanted, group.threads.shape))
         if len(chosen):
-            values[chosen] = access.load_run(*group.only(chosen, array, index), values.shape[1])
+            values[chosen] = access.load_run(*group.only(chosen, array, index, values.shape[1]))
         group.batch.copies.start(group, shared, shared_index, values)
 
     return b.act(work, NONE, *place(b, shared, shared_index), *place(b, array, index), b.cast(wanted, BOOL))
@@ -192,7 +197,7 @@ def mma(b: Builder, sums: Value, index: Value, a_fragments: Value, b_fragments: 
 
     def accumulate(group: Group, sums: View, index: Any, product: np.ndarray) -> None:
         old = access.load_run(group, sums, index, 4, aligned=False)
-        access.store_run(group, sums, index, np.float32(old + product), aligned=False)
+        access.store_run(group, sums, index, (old + product).astype(F32), aligned=False)
 
     if arrays.array_type(sums).element != F32:
         raise CompileError(f"mma adds to float32 sums, and this is {sums.type}")

@@ -13,7 +13,7 @@ from minidl.emulator.errors import CompileError
 from minidl.emulator.machine.group import Group, pick
 from minidl.emulator.rules import arithmetic, arrays, names
 from minidl.emulator.rules.registry import RULES, apply, rule
-from minidl.emulator.rules.sequences import fold, index_tuple, pack, unpack
+from minidl.emulator.rules.sequences import count_steps, fold, index_tuple, pack, unpack
 
 on_numbers = dict(RULES)
 
@@ -52,6 +52,14 @@ def compare(key: Callable[..., Any], b: Builder, x: Value, y: Value) -> Value:
 for comparison in (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne):
     RULES[comparison] = partial(compare, comparison)
 
+# The few NumPy functions of this kind that numba.cuda has.
+UFUNCS: dict[Any, Any] = {np.less: operator.lt, np.less_equal: operator.le, np.equal: operator.eq}
+UFUNCS |= {np.greater: operator.gt, np.greater_equal: operator.ge, np.not_equal: operator.ne}
+UFUNCS |= {np.bitwise_and: operator.and_, np.bitwise_or: operator.or_, np.bitwise_xor: operator.xor}
+RULES.update({ufunc: RULES[key] for ufunc, key in UFUNCS.items()})
+for ufunc in (np.logical_and, np.logical_or, np.logical_xor):
+    arithmetic.define(ufunc, ufunc, "? ? ?")
+
 
 @rule(operator.is_)
 def is_same(b: Builder, x: Value, y: Value) -> Value:
@@ -80,24 +88,31 @@ def negate(b: Builder, x: Value) -> Value:
 
 @rule(operator.contains)
 def contains(b: Builder, values: Value, x: Value) -> Value:
+    if is_a("range", values.type):
+
+        def in_range(x: Any, parts: tuple[Any, ...]) -> Any:
+            position, rest = divmod(x - parts[0], parts[2])
+            return (rest == 0) & (position >= 0) & (position < count_steps(*parts))
+
+        return b.compute(in_range, BOOL, x, values)
     return fold(b, operator.or_, [apply(b, operator.eq, x, each) for each in unpack(b, values)], b.constant(False))
 
 
-@rule(min)
-def minimum(b: Builder, *args: Value) -> Value:
-    return arithmetic.extreme(b, np.fmin, unpack(b, args[0]) if len(args) == 1 else list(args))
+def extreme(beats: Callable[[Any, Any], Any], b: Builder, *args: Value) -> Value:
+    if len(args) == 1 and isinstance(args[0].type, ArrayType):
+        return arrays.merge_elements(b, args[0], partial(arithmetic.replace_if, beats), args[0].type.element)
+    return arithmetic.extreme(b, beats, unpack(b, args[0]) if len(args) == 1 else list(args), in_tuple=len(args) == 1)
 
 
-@rule(max)
-def maximum(b: Builder, *args: Value) -> Value:
-    return arithmetic.extreme(b, np.fmax, unpack(b, args[0]) if len(args) == 1 else list(args))
+RULES.update({min: partial(extreme, operator.lt), max: partial(extreme, operator.gt)})
 
 
 @rule(sum)
 def total(b: Builder, values: Value, start: Value | None = None) -> Value:
     start = start or b.constant(0)
     if isinstance(values.type, ArrayType):
-        return apply(b, operator.add, start, arrays.add_up(b, values, np.promote_types(values.type.element, "i8")))
+        dtype = np.promote_types(values.type.element, "i8")
+        return apply(b, operator.add, start, arrays.merge_elements(b, values, np.add, dtype))
     return fold(b, operator.add, unpack(b, values), start)
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from minidl.emulator.compiler.program import Builder, Value
 from minidl.emulator.compiler.types import Constant
 from minidl.emulator.errors import CompileError
+from minidl.emulator.rules.refusals import refusal, spelling
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 RULES: dict[Any, Callable[..., Value]] = {}
@@ -23,19 +24,12 @@ def rule(*keys: Any) -> Callable[[Rule], Rule]:
 
 
 def apply(b: Builder, key: Any, /, *args: Value, **keywords: Value) -> Value:
-    name = getattr(key, "__name__", key)
     if key not in RULES:
-        module = {"numpy": "np.", "math": "math."}.get(getattr(key, "__module__", ""), "")
-        if isinstance(key, str) and key.startswith("cuda."):
-            raise CompileError(f"the emulator has no model of `{key}`")
-        raise CompileError(
-            f"`{module}{name}` cannot be used in a kernel. A thread works on single numbers, with loops, `math` and"
-            " `cuda`, and cannot allocate memory"
-        )
+        raise refusal(key)
     try:
         signature_of(RULES[key]).bind(b, *args, **keywords)
     except TypeError as error:
-        raise CompileError(f"{name}(): {error}") from None
+        raise CompileError(f"{spelling(key)}(): {error}") from None
     return RULES[key](b, *args, **keywords)
 
 

@@ -62,8 +62,13 @@ def shuffle(name: str, source_of: Callable[[Any, Any], Any], b: Builder, mask: V
     return with_lanes(b, name, work, dtype, mask, value, b.cast(by, I64))
 
 
-SOURCES = {"": lambda lane, source: source, "_up": np.subtract, "_down": np.add, "_xor": np.bitwise_xor}
-RULES.update({f"cuda.shfl{way}_sync": partial(shuffle, f"cuda.shfl{way}_sync", f) for way, f in SOURCES.items()})
+SOURCES: dict[str, Callable[[Any, Any], Any]] = {
+    "cuda.shfl_sync": lambda lane, source: source,
+    "cuda.shfl_up_sync": np.subtract,
+    "cuda.shfl_down_sync": np.add,
+    "cuda.shfl_xor_sync": np.bitwise_xor,
+}
+RULES.update({name: partial(shuffle, name, source_of) for name, source_of in SOURCES.items()})
 
 
 def vote(
@@ -75,8 +80,7 @@ def vote(
     def work(group: Group, mask: Any, choice: Any) -> Any:
         return result.type(count(lane_bits(group.threads, choice) & mask, lane_bits(group.threads) & mask))
 
-    # Numba keeps only the lowest bit of an integer here, so 2 is a vote against.
-    return with_lanes(b, name, work, result, mask, b.compute(lambda x: x & 1 == 1, BOOL, b.cast(choice, I64)))
+    return with_lanes(b, name, work, result, mask, b.cast(choice, BOOL))
 
 
 VOTES = {
