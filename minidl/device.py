@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import psutil
 
 if TYPE_CHECKING:
     from minidl.array import Array, Storage
@@ -37,6 +38,17 @@ class Device:
         self._calls: list[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
 
     # Memory
+
+    def memory(self) -> int:
+        """How many bytes it has in all."""
+        return psutil.virtual_memory().total
+
+    def check_room(self, size: int, what: str) -> None:
+        """Refuse beforehand: a laptop that runs out of memory freezes, or kills the program without a word."""
+        if size > self.memory():
+            raise MemoryError(
+                f"{what} needs about {size / 1e9:,.1f} GB, but {self.name!r} has {self.memory() / 1e9:,.1f} GB"
+            )
 
     def allocate(self, size: int) -> Any:
         """Return a new block of `size` bytes, or raise MemoryError."""

@@ -1,6 +1,7 @@
 """Where compiled kernels are kept, and how to tell that their source has changed."""
 
 import hashlib
+import logging
 import os
 import re
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 PACKAGE = Path(__file__).parent
+compiling = logging.getLogger("minidl.compiling")  # told each kernel's name as its compilation begins
 
 
 def cache_folder() -> Path:

@@ -12,11 +12,15 @@ first_key = generator.integers(1 << 62, size=1)
 counters: dict[Device, Array] = {}  # each device's next key. It lives there, so that each replay of a graph moves on.
 
 
-def seed(value: int) -> None:
-    """Make every random number from here on repeatable. They are the same on every device."""
+def checked_seed(value: int) -> int:
     if not isinstance(value, int | np.integer) or value < 0:
         raise ValueError(f"seed: expected a whole number from 0 up, got {value!r}")
-    generator.bit_generator.state = np.random.PCG64(value).state
+    return int(value)
+
+
+def seed(value: int) -> None:
+    """Make every random number from here on repeatable. They are the same on every device."""
+    generator.bit_generator.state = np.random.PCG64(checked_seed(value)).state
     first_key[:] = generator.integers(1 << 62)
     for counter in counters.values():
         counter.write(first_key)

@@ -16,7 +16,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
-from minidl.fingerprint import cache_folder, fingerprint
+from minidl.fingerprint import cache_folder, compiling, fingerprint
 
 
 class KernelCache(NullCache):
@@ -35,6 +35,7 @@ class KernelCache(NullCache):
         try:
             saved = pickle.loads(self.path(arguments, context.codegen().magic_tuple()).read_bytes())
         except (OSError, EOFError, pickle.UnpicklingError):
+            compiling.info(self.name)
             return None
         return CompileResult._rebuild(context, *saved)
 

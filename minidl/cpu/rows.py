@@ -28,7 +28,7 @@ def dot(a: ndarray, b: ndarray) -> Any:
 
 @helper
 def greatest(row: ndarray) -> Any:
-    """The maximum of a row that is not empty. It may pass over a NaN, which is why LLVM will not vectorise it for us."""
+    """The maximum of a row that is not empty. It may pass over a NaN, so LLVM will not vectorise it for us."""
     whole = len(row) - len(row) % lanes(row)
     result = row[0]
     if whole:

@@ -13,6 +13,7 @@ from minidl.dispatch import run
 from minidl.function import Function
 from minidl.ops import checks
 from minidl.ops.arrays import empty, optional
+from minidl.ops.caching import Cache
 from minidl.ops.shapes import concat, split
 from minidl.tensor import Tensor
 
@@ -49,15 +50,11 @@ class Rope(Function):
         return out
 
 
-def rope(x: Tensor, theta: float, past: Tensor | None = None, longest: int = 0) -> Tensor:
-    """Turn the pairs (x[d], x[d + D / 2]) of x (B, T, H, D).
-
-    Positions count from 0, or from `past` (1,). That is on the device, so `longest` must say how far they can reach.
-    """
+def rope(x: Tensor, theta: float, cache: Cache | None = None) -> Tensor:
+    """Turn the pairs (x[d], x[d + D / 2]) of x (B, T, H, D). Positions count from 0, or from the cache's past."""
     checks.floats("rope", x=x)
     if x.ndim != 4 or x.shape[3] % 2:
         raise ValueError(f"rope: expected (B, T, H, D) with D even, got {x.shape}")
-    length = (
-        1 << (max(x.shape[1], longest, 256) - 1).bit_length()
-    )  # a power of two, so that few tables serve all lengths
-    return Rope.apply(x, *rope_table(length, x.shape[3], theta, wide(x.dtype), x.device), past)
+    longest = max(cache.keys.shape[1] if cache else x.shape[1], 256)
+    length = 1 << (longest - 1).bit_length()  # a power of two, so that a few tables serve every length
+    return Rope.apply(x, *rope_table(length, x.shape[3], theta, wide(x.dtype), x.device), cache.past if cache else None)

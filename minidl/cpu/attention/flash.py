@@ -112,7 +112,7 @@ def add_product(c: ndarray, weights: ndarray, panels: ndarray, edge: ndarray) ->
 
 @helper
 def pack_rows(panels: ndarray, rows: ndarray, scale: Any) -> None:
-    """Cut scale * rows (queries, D) into squares of (lanes, lanes), one below another, with zeros past the last column."""
+    """Cut scale * rows (queries, D) into squares of (lanes, lanes), one below another, and pad them with zeros."""
     width = lanes(panels)
     for left in range(0, rows.shape[1], width):
         for i in range(len(rows)):

@@ -1,0 +1,45 @@
+"""The `minidl` command. Results go to standard output, and progress to standard error."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from minidl.cli import generate, train
+
+COMMANDS = {"train": train, "generate": generate}  # each has `add_arguments(parser)` and `run(options)`
+MISTAKES = (ValueError, OSError, MemoryError, RuntimeError, IndexError)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("minidl", description="Train and run mixture-of-experts transformers.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        # A shortened flag that works today would stop working when a later release adds one that begins the same way.
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a mistake, 1 if the numbers stopped being finite, and 130 after Ctrl-C."""
+    options = make_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a model may write characters that the terminal's encoding lacks
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            return COMMANDS[options.command].run(options) or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `minidl generate ... | head`. Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (*MISTAKES, FloatingPointError) as error:
+        if sys.flags.dev_mode:  # `python -X dev -m minidl` shows the traceback
+            raise
+        print(f"minidl {options.command}: {error}", file=sys.stderr)
+        return 1 if isinstance(error, FloatingPointError) else 2

@@ -1,0 +1,85 @@
+"""Continue a text, or answer a message, with a trained or published model."""
+
+import secrets
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from minidl import models, random
+from minidl.cli.options import add_device_and_dtype
+from minidl.models import Tokenizer, Transformer
+from minidl.models.generation import checked_prompt
+from minidl.training.planning import choose_device
+from minidl.training.progress import say, while_compiling
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run's or a model's folder, or an id on the Hugging Face Hub")
+    add("--prompt", required=True, metavar="TEXT", help="the text to continue or, with --chat, to answer")
+    add("--max-new-tokens", type=int, metavar="N", help="(default: 256, or as many as fit)")
+    add("--temperature", type=float, default=0.7, metavar="X", help="0 takes the likeliest token (default: 0.7)")
+    add("--top-k", type=int, metavar="N", help="choose among the N likeliest tokens")
+    add("--top-p", type=float, metavar="X", help="choose among the likeliest whose probabilities add up to X")
+    add("--seed", type=int, metavar="N", help="(default: a new one, which is reported)")
+    add("--chat", action="store_true", help="put the prompt in the model's chat template, and print the answer alone")
+    add("--draft", metavar="MODEL", help="a smaller model with the same tokenizer, to guess ahead")
+    add_device_and_dtype(parser, "bfloat16 if the model's files are")
+
+
+def within_context(model: Transformer, ids: list[int], count: int, **options: Any) -> Iterator[int]:
+    """A model writes nonsense at distances that it never met in training. So when its context fills, forget half."""
+    ids, context = list(ids), max(model.config.context, 2)
+    while count:
+        ids = ids if len(ids) < context else ids[-(context // 2) :]
+        for token in model.stream(ids, min(count, context - len(ids)), **options):
+            if token in model.config.end_tokens:
+                return
+            ids, count = [*ids, token], count - 1
+            yield token
+
+
+def write(
+    model: Transformer, tokenizer: Tokenizer, ids: list[int], count: int, seed: int, start: str = "", **options: Any
+) -> None:
+    """Print `start`, and then the new text as it comes."""
+    random.seed(seed)
+    times = []
+
+    def timed() -> Iterator[int]:
+        for token in within_context(model, ids, count, **options):
+            times.append(time.perf_counter())
+            yield token
+
+    for text in tokenizer.decode_stream(timed(), after=ids):
+        print(start + text, end="", flush=True)
+        start = ""
+    print(start, flush=True)
+    if len(times) > 8:  # the first few wait for kernels to load
+        say(f"{len(times)} tokens, at {(len(times) - 4) / (times[-1] - times[3]):,.1f} a second, with --seed {seed}")
+
+
+def run(options: Namespace) -> None:
+    tokenizer = models.load_tokenizer(options.model)
+    ids = tokenizer.encode_chat(options.prompt) if options.chat else tokenizer.encode(options.prompt)
+    placement = {"device": choose_device(options.device).name, "dtype": options.dtype}
+    model, draft = models.load(options.model, **placement), None
+    model.config = config = replace(model.config, known_tokens=min(len(tokenizer), model.config.vocabulary))
+    if options.draft:
+        if models.load_tokenizer(options.draft)._backend.get_vocab() != tokenizer._backend.get_vocab():
+            raise ValueError(f"the draft {options.draft} has another tokenizer than {options.model}")
+        draft = models.load(options.draft, **placement)
+
+    count = options.max_new_tokens
+    count = max(min(256, config.max_length - len(ids)), 1) if count is None else count
+    checked_prompt(model, ids, count)
+    if len(ids) + count > config.context:
+        say(f"This model was trained on {config.context} tokens at a time, so it will not look back any further.")
+    with while_compiling(lambda name: None):
+        write(
+            model, tokenizer, ids, count, start="" if options.chat else options.prompt,
+            seed=secrets.randbelow(1 << 30) if options.seed is None else options.seed,
+            temperature=options.temperature, top_k=options.top_k, top_p=options.top_p, draft=draft,
+        )  # fmt: skip

@@ -1,0 +1,64 @@
+"""Train a language model on text, and print a sample of what it writes."""
+
+import json
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import deque
+from typing import Any
+
+import minidl
+from minidl import models
+from minidl.cli.generate import write
+from minidl.cli.options import add_device_and_dtype
+from minidl.models.config import PRESETS
+from minidl.training.folder import read_metrics
+from minidl.training.planning import choose_device
+from minidl.training.progress import while_compiling
+
+SAMPLE_TOKENS = 400
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """`experts=4`, `norm=layer`, `qk_norm=false` or `dense_layers=0,1`."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected KEY=VALUE, such as experts=4, got {text!r}")
+    for spelling in value.lower().replace("none", "null"), f"0{value}", f"[{value}]":  # JSON has no .5
+        try:
+            return key.strip(), json.loads(spelling)
+        except ValueError:
+            continue
+    return key.strip(), value.strip()
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("text", nargs="*", metavar="TEXT", help="text files or folders of them (default: text that came with Python)")
+    add("--preset", choices=PRESETS, help="the model's size (default: tiny)")
+    add("--set", type=setting, nargs="+", action="extend", default=[], dest="settings", metavar="KEY=VALUE",
+        help="change a field of the model's Config, such as experts=0 or norm=layer")  # fmt: skip
+    add("--from", dest="from_model", metavar="MODEL", help="fine-tune the model in this folder, or with this Hub id")
+    add("--steps", type=int, default=750, metavar="N", help="optimizer steps (default: %(default)s)")
+    add("--batch-size", type=int, metavar="N", help="sequences in a step (default: the preset's)")
+    add("--context", type=int, metavar="N", help="tokens in a sequence (default: the preset's)")
+    add("--accumulate", type=int, default=1, metavar="N", help="work through a batch in N slices, to save memory")
+    add("--lr", type=float, metavar="X", help="the peak learning rate (default: the preset's)")
+    add("--seed", type=int, default=0, metavar="N", help="for the first weights and the batches (default: 0)")
+    add_device_and_dtype(parser, "bfloat16 on a card with tensor cores")
+    add("--encoding", default="utf-8", metavar="NAME", help="how the text was saved (default: %(default)s)")
+    add("--out", metavar="FOLDER", help="where to keep the run (default: a new runs/NNN)")
+    add("--save-every", type=int, default=250, metavar="N", help="steps between checkpoints (default: %(default)s)")
+    add("--resume", action="store_true", help="carry on from the last checkpoint (without --out, of the latest run)")
+
+
+def run(options: Namespace) -> None:
+    device = choose_device(options.device).name
+    chosen = vars(options) | {"settings": dict(options.settings), "device": device}
+    del chosen["command"]
+    folder = minidl.train(**chosen)
+
+    (last,) = deque(read_metrics(folder), maxlen=1)
+    print(f"{folder}: validation loss {last['val_loss']:.4f} after {last['step']} steps. A sample:")
+    model, tokenizer = models.load(folder, device=device), models.load_tokenizer(folder)
+    count = min(SAMPLE_TOKENS, 4 * model.config.context) if device != "emulator" else 4
+    with while_compiling(lambda name: None):
+        write(model, tokenizer, tokenizer.encode("\n"), count, temperature=0.7, seed=options.seed)

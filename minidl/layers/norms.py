@@ -1,0 +1,46 @@
+"""Layers that bring each vector back to a standard size, and then scale it by a learned weight."""
+
+from minidl import ops
+from minidl.layers import initial
+from minidl.layers.layer import Layer
+from minidl.ops import checks
+from minidl.tensor import Tensor
+
+
+class RMSNorm(Layer):
+    """See `ops.rms_norm`."""
+
+    def __init__(self, width: int, eps: float = 1e-6) -> None:
+        checks.counts("RMSNorm", width=width)
+        self.weight = initial.constant((width,), 1)
+        self.eps = checks.positive("RMSNorm", "eps", eps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.rms_norm(x, self.weight, self.eps)
+
+
+class LayerNorm(Layer):
+    """See `ops.layer_norm`."""
+
+    def __init__(self, width: int, eps: float = 1e-5, *, bias: bool = True) -> None:
+        checks.counts("LayerNorm", width=width)
+        self.weight = initial.constant((width,), 1)
+        self.bias = initial.constant((width,), 0) if bias else None
+        self.eps = checks.positive("LayerNorm", "eps", eps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.layer_norm(x, self.weight, self.bias, self.eps)
+
+
+class GatedRMSNorm(Layer):
+    """See `ops.rms_norm_gated`. For x of shape (..., groups, width), each group has a weight of its own."""
+
+    def __init__(self, width: int, eps: float = 1e-6, *, groups: int = 1, bias: bool = False) -> None:
+        checks.counts("GatedRMSNorm", width=width, groups=groups)
+        shape = (width,) if groups == 1 else (groups, width)
+        self.weight = initial.constant(shape, 1)
+        self.bias = initial.constant(shape, 0) if bias else None
+        self.eps = checks.positive("GatedRMSNorm", "eps", eps)
+
+    def forward(self, x: Tensor, gate: Tensor) -> Tensor:
+        return ops.rms_norm_gated(x, gate, self.weight, self.bias, self.eps)

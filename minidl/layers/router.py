@@ -1,0 +1,83 @@
+"""The router, which chooses each token's experts, and the losses that keep its choices healthy."""
+
+import warnings
+from typing import Any
+
+from minidl import ops
+from minidl.array import BOOL
+from minidl.creation import zeros
+from minidl.layers.basic import Dense
+from minidl.layers.layer import Layer
+from minidl.ops import checks
+from minidl.ops.probabilities import log_sum_exp
+from minidl.ops.products import linear
+from minidl.ops.routing import count_routes
+from minidl.tensor import Tensor
+
+
+class Router(Layer):
+    """Score every expert for each token, and return the k best as (weights, choices), each (..., k).
+
+    A choice has no gradient. The router learns through the weights: the task raises those of experts that helped.
+    """
+
+    def __init__(self, width: int, experts: int, k: int, *, renormalize: bool = True, bias: bool = False) -> None:
+        checks.counts("Router", width=width, experts=experts, k=k)
+        if k > experts:
+            raise ValueError(f"Router: cannot choose k={k} of {experts} experts")
+        if k == 1 and renormalize:
+            warnings.warn(
+                "Router: with k=1, renormalizing makes every weight 1, so the task teaches the router nothing. "
+                "Set renormalize=False.",
+                stacklevel=2,
+            )
+        self.experts, self.k, self.renormalize = experts, k, renormalize
+        self.scores = Dense(width, experts, bias)
+        self._last: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits = linear(x, self.scores.weight, self.scores.bias, precise=True)  # in bfloat16, scores would often tie
+        probabilities = ops.softmax(logits)  # (..., experts)
+        weights, choices = ops.top_k(probabilities, self.k)
+        self._last = logits, probabilities, choices
+        return weights / weights.sum(-1, keepdims=True) if self.renormalize else weights, choices
+
+    def _last_pass(self) -> list[Tensor]:
+        if self._last is None:
+            raise RuntimeError("Router: there has been no forward pass yet")
+        return [x.reshape(-1, x.shape[-1]) for x in self._last]
+
+    @property
+    def load(self) -> Tensor:
+        """(experts,) how many routes went to each expert in the last forward pass."""
+        return count_routes(self._last_pass()[2], self.experts)
+
+    def _losses(self, mask: Any) -> tuple[Tensor, Tensor]:
+        logits, probabilities, choices = self._last_pass()
+        squares = log_sum_exp(logits) ** 2  # (tokens, 1)
+        tokens: Any = max(len(logits), 1)
+        if mask is not None:
+            mask = checks.beside("router_losses", "mask", mask, logits, BOOL)
+            if mask.size != len(logits):
+                raise ValueError(f"router_losses: a mask of shape {mask.shape} does not fit {len(logits)} tokens")
+            mask, tokens = mask.reshape(-1, 1), mask.sum()
+            probabilities, squares = ops.where(mask, probabilities, 0), ops.where(mask, squares, 0)
+            choices, tokens = ops.where(mask, choices, -1), ops.where(tokens > 0, tokens, 1)
+        # The load says which experts are busy, and their probabilities give the gradient a way to lower it.
+        balance = (count_routes(choices, self.experts) * probabilities.sum(0)).sum() * self.experts / (tokens * tokens)
+        return balance, squares.sum() / tokens
+
+
+def router_losses(net: Layer, mask: Any = None) -> tuple[Tensor, Tensor]:
+    """(balance, z) for the last forward pass, each averaged over the routers in `net`. With none, both are 0.
+
+    balance = E Σ f P, where f is an expert's routes per token and P its mean probability. It is k when the load is
+    even, and E when the router has collapsed. z = mean(logsumexp(logits)²) keeps the logits small.
+    `mask` is false for the tokens that are padding.
+    """
+    losses = [layer._losses(mask) for layer in net.sublayers() if isinstance(layer, Router)]
+    if not losses:
+        zero = zeros(device=next((parameter.device for parameter in net.parameters()), "cpu"))
+        return zero, zero.clone()
+    balance, z = zip(*losses, strict=True)
+    return ops.stack(balance).mean(), ops.stack(z).mean()

@@ -1,0 +1,115 @@
+"""Reading a model. Only JSON and safetensors are opened: never a pickle, and never code."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minidl.array import BFLOAT16, FLOAT32, FLOATS, Array, Shape, as_dtype, wide
+from minidl.dispatch import get_device
+from minidl.files import open_tensors, read_json
+from minidl.layers.initial import blank_parameters
+from minidl.models import config_file
+from minidl.models.config import Config
+from minidl.models.hub import Source, locate, needed
+from minidl.models.layouts import Layout, layouts
+from minidl.models.transformer import Transformer
+
+INDEX = "model.safetensors.index.json"
+
+
+class Stored(NamedTuple):
+    path: Path
+    shape: Shape
+    dtype: str
+
+
+def read_config(source: Source) -> tuple[Config, str]:
+    """The model's Config, and its model type."""
+    folder = locate(source, ["config.json", "generation_config.json"])
+    path = needed(folder, "config.json")
+    saved = read_json(path)
+    generating = read_json(path) if (path := folder / "generation_config.json").exists() else {}
+    try:
+        config = config_file.from_json(saved)
+        if generating.get("eos_token_id") is not None:  # a chat model lists the end of its turn only here
+            config = replace(config, end_tokens=generating["eos_token_id"])
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"cannot use {folder / 'config.json'}: {error}") from None
+    return config, saved["model_type"]
+
+
+def catalogue(folder: Path) -> dict[str, Stored]:
+    """Every tensor in the files, from their headers alone."""
+    shards = ["model.safetensors"]
+    if not (folder / shards[0]).exists() and (folder / INDEX).exists():
+        places = read_json(folder / INDEX).get("weight_map")
+        if not isinstance(places, dict) or not all(isinstance(s, str) and Path(s).name == s for s in places.values()):
+            raise ValueError(f"{folder / INDEX} needs a weight_map, from each tensor to a file in the same folder")
+        shards = sorted(set(places.values()))
+    found = {}
+    for shard in shards:
+        path = needed(folder, shard, ". Weights must be safetensors: minidl does not open pickles, which can run code")
+        with open_tensors(path) as file:
+            for name in list(file.keys()):
+                header = file.get_slice(name)
+                found[name] = Stored(path, tuple(header.get_shape()), header.get_dtype())
+    return found
+
+
+def match(model: Transformer, model_type: str, found: dict[str, Stored], folder: Path) -> dict[str, Layout]:
+    """Find every parameter in the files, and see that nothing is left over, before any memory is spent."""
+    chosen, left = {}, {name for name in found if not name.endswith("rotary_emb.inv_freq")}
+    for name, parameter in model.named_parameters():
+        options = layouts(model_type, model.config, name, parameter.shape)
+        chosen[name] = next((layout for layout in options if layout.keys() & found.keys()), options[0])
+        for stored_name, part in chosen[name].items():
+            if stored_name not in found:
+                raise ValueError(f"the weights in {folder} lack {stored_name}, which config.json calls for")
+            path, shape, dtype = found[stored_name]
+            if shape != (wanted := np.broadcast_to(0, parameter.shape)[part].shape):
+                raise ValueError(f"{stored_name} in {path} has shape {shape}, but config.json calls for {wanted}")
+            if dtype not in ("F32", "F16", "BF16", "F64"):
+                raise ValueError(f"{stored_name} in {path} is {dtype}, and minidl does not read quantized weights")
+        left -= chosen[name].keys()
+    if model.head is None and "lm_head.weight" in left:  # some files hold a tied weight twice
+        (embedding,) = chosen["embedding.weight"]
+        if np.array_equal(read(found, "lm_head.weight"), read(found, embedding)):
+            left.remove("lm_head.weight")
+    if left:
+        raise ValueError(f"the weights in {folder} hold {min(left)}, which config.json has no place for")
+    return chosen
+
+
+def read(found: dict[str, Stored], name: str) -> np.ndarray:
+    # The file is mapped into memory, and what has been read stays there until it is closed. So close it each time.
+    with open_tensors(found[name].path) as file:
+        return file.get_tensor(name)
+
+
+def load(source: Source, *, device: str = "cpu", dtype: Any = "float32") -> Transformer:
+    """The model in a folder, or with this id on the Hugging Face Hub.
+
+    With `dtype="bfloat16"` each weight takes two bytes, which halves the memory and the time that a token takes.
+    `"auto"` is bfloat16 if the files are, and float32 if not.
+    """
+    if dtype != "auto" and as_dtype(dtype) not in FLOATS:
+        raise TypeError(f"load: expected a floating-point dtype, got {dtype}")
+    place = get_device(device)
+    config, model_type = read_config(source)  # first, so that a model that we cannot run is never downloaded
+    folder = locate(source, ["model.safetensors", "model-*.safetensors", INDEX])
+    with blank_parameters():
+        model = Transformer(config)
+    found = catalogue(folder)
+    chosen = match(model, model_type, found, folder)
+    if dtype == "auto":
+        dtype = BFLOAT16 if all(x.dtype == "BF16" for x in found.values() if len(x.shape) > 1) else FLOAT32
+    dtype = as_dtype(dtype)
+    place.check_room(sum(p.size for p in model.parameters()) * dtype.itemsize, f"{source} in {dtype}")
+    for name, parameter in model.named_parameters():
+        values = np.empty(parameter.shape, dtype if parameter.ndim > 1 else wide(dtype))  # vectors take no room
+        for stored_name, part in chosen[name].items():
+            values[part] = read(found, stored_name)
+        parameter.array = Array.from_numpy(values, place)
+    return model

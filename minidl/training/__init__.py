@@ -1,0 +1,5 @@
+"""From text to a trained model. Start at step.py, and then loop.py."""
+
+from minidl.training.command import train
+
+__all__ = ["train"]

@@ -1,0 +1,100 @@
+"""A run's folder: claiming it, and keeping its log in step with its checkpoint."""
+
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from minidl.files import read_json, write_json
+
+FORMAT = 1  # of run.json and metrics.jsonl
+RUNS = Path("runs")
+SETTINGS, STATE, METRICS = "run.json", "state.safetensors", "metrics.jsonl"
+OURS = (
+    SETTINGS, STATE, METRICS, "config.json", "generation_config.json", "model.safetensors", "tokenizer.json",
+    "tokenizer_config.json", "loss.png", "experts.png",
+)  # fmt: skip
+
+
+def numbered_folder(resume: bool) -> Path:
+    """The latest runs/NNN to resume, or else a new one."""
+    taken = {int(path.name): path for path in RUNS.glob("*") if path.name.isdecimal() and path.is_dir()}
+    if resume and taken:
+        return taken[max(taken)]
+    number = max(taken, default=0)
+    while True:
+        number += 1
+        try:
+            (folder := RUNS / f"{number:03}").mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            continue  # another process has just taken it
+
+
+@contextmanager
+def claim(out: Path | None, resume: bool) -> Iterator[Path]:
+    """The run's folder, for this process alone. If it is new and the run never starts, it is taken away again."""
+    folder = out or numbered_folder(resume)
+    if folder.is_file():
+        raise NotADirectoryError(f"{folder} is a file, and --out takes a folder")
+    is_new = not folder.exists() or (out is None and not any(folder.iterdir()))
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")  # the system releases it, however the process ends
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise RuntimeError(f"another process is training in {folder}: stop it, or choose another --out") from None
+    try:
+        present = [name for name in OURS if (folder / name).exists()]
+        if SETTINGS in present and not resume:
+            raise FileExistsError(f"{folder} holds a run already: add --resume to carry it on, or choose another --out")
+        if present and SETTINGS not in present:
+            raise FileExistsError(f"{folder} holds a {present[0]} that a run would overwrite: choose another --out")
+        yield folder
+    finally:
+        lock.release()
+        if is_new and {path.name for path in folder.iterdir()} <= {".lock"}:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_settings(folder: Path) -> dict[str, Any] | None:
+    if not (folder / SETTINGS).exists():
+        return None
+    saved = read_json(folder / SETTINGS)
+    if (version := saved.get("format")) != FORMAT:
+        raise ValueError(f"{folder / SETTINGS} is in format {version}, and this release of minidl reads {FORMAT}")
+    return saved
+
+
+def write_settings(folder: Path, settings: dict[str, Any]) -> None:
+    write_json(folder / SETTINGS, {"format": FORMAT, **settings})
+
+
+class Log:
+    """metrics.jsonl, a line for each step. Lines after the checkpoint's `step` are cut off: those steps run again."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self.file = (folder / METRICS).open("a+b", buffering=0)
+        with (folder / METRICS).open("rb") as lines:
+            kept = itertools.takewhile(lambda line: line.endswith(b"\n") and json.loads(line)["step"] <= step, lines)
+            self.file.truncate(sum(map(len, itertools.islice(kept, step))))
+
+    def write(self, metrics: dict[str, Any]) -> None:
+        self.file.write(json.dumps(metrics, separators=(",", ":")).encode() + b"\n")
+
+    def sync(self) -> None:
+        os.fsync(self.file.fileno())
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
+    with (folder / METRICS).open("rb") as lines:
+        yield from map(json.loads, lines)

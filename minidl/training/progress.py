@@ -1,0 +1,70 @@
+"""What a person sees while they wait. All of it goes to standard error."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from minidl.fingerprint import compiling
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+@contextmanager
+def while_compiling(show: Callable[[str], None]) -> Iterator[None]:
+    """Explain the first run's pause, and give `show` each kernel's name as its turn comes."""
+    seen = []
+
+    def notice(record: logging.LogRecord) -> bool:
+        if not seen:
+            say("Compiling kernels. They are kept, so the next run starts at once.")
+        seen.append(record)
+        show(record.getMessage())
+        return False  # it is not for any log
+
+    level = compiling.level
+    compiling.setLevel(logging.INFO)
+    compiling.addFilter(notice)
+    try:
+        yield
+    finally:
+        compiling.removeFilter(notice)
+        compiling.setLevel(level)
+
+
+@contextmanager
+def progress_bar(done: int, steps: int) -> Iterator[tqdm]:
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # a log file wants a line only now and then
+    layout = "step {n}/{total} |{bar}| {remaining} left{postfix}"
+    with (
+        tqdm(initial=done, total=steps, bar_format=layout, mininterval=0.2 if watched else 10, miniters=1) as bar,
+        while_compiling(lambda name: bar.set_postfix_str(f"compiling {name}", refresh=watched)),
+    ):
+        yield bar
+
+
+@contextmanager
+def patient_interrupt() -> Iterator[threading.Event]:
+    """Ctrl-C only sets a flag, so that the step can be finished and saved. A second one interrupts as usual."""
+    asked = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield asked  # signals go to the main thread alone
+        return
+
+    def notice(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    before = {kind: signal.signal(kind, notice) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, handler)
