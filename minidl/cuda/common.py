@@ -44,6 +44,13 @@ def divide(a: int, b: int) -> tuple[Any, Any]:
     return quotient, a - quotient * b
 
 
+@device_function
+def divide_small(a: int, b: int) -> tuple[Any, Any]:
+    """`divide` for numbers below 2 ** 32, such as a block's. It needs no subroutine, which would tie up registers."""
+    quotient = np.int64(np.uint64(np.uint32(a)) // np.uint64(np.uint32(b)))
+    return quotient, a - quotient * b
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

@@ -22,9 +22,11 @@ import numpy as np
 from cuda.bindings import nvjitlink, nvvm
 from numba.cuda import compiler, dispatcher, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv.nvvm import compile_ir
 
 from minidl.array import BFLOAT16, Array
-from minidl.fingerprint import cache_folder, fingerprint
+from minidl.cuda.ptx_hopper import MAP_BYTES, BoxMaps
+from minidl.fingerprint import cache_folder, compiling, fingerprint
 
 Capability = tuple[int, int]
 Signature = tuple[Any, ...]  # what `kind_of` says of each argument
@@ -54,6 +56,8 @@ def kind_of(argument: Any) -> Any:
         return argument.dtype, len(argument.shape)
     if isinstance(argument, tuple):
         return tuple, *map(kind_of, argument)
+    if isinstance(argument, BoxMaps):
+        return BoxMaps, len(argument.arrays)
     if argument is None or isinstance(argument, int | float | np.integer | np.floating | np.bool_):
         return type(argument)
     if isinstance(argument, np.ndarray):
@@ -68,6 +72,8 @@ def numba_type(kind: Any) -> Any:
         return numba.from_dtype(np.dtype(kind))
     if kind[0] is tuple:
         return types.Tuple([numba_type(each) for each in kind[1:]])
+    if kind[0] is BoxMaps:
+        return types.int64
     dtype, axes = kind
     return types.Array(types.uint16 if dtype == BFLOAT16 else numba.from_dtype(dtype), axes, "C")
 
@@ -83,29 +89,62 @@ def unroll_loops(llvm: str) -> str:
     return marked + '\n!1000000 = distinct !{!1000000, !1000001}\n!1000001 = !{!"llvm.loop.unroll.full"}\n'
 
 
+def settle_width(llvm: str, width: int) -> str:
+    """Make `blockDim.x` a constant. A `range` that steps by it then needs no division, and tests of it cost nothing."""
+    return re.sub(r'call i32 @"?llvm\.nvvm\.read\.ptx\.sreg\.ntid\.x"?\(\)', f"add i32 {width}, 0", llvm)
+
+
 @cache
-def translate(kernel: Any, signature: Signature) -> Any:
-    """Numba's part of the work, which comes out the same for every card."""
+def translate(kernel: Any, signature: Signature) -> list[str]:
+    """Numba's part of the work, which comes out the same for every card: LLVM modules, for NVVM to put together."""
     oldest = SimpleNamespace(compute_capability=(7, 5))  # Numba would ask the driver, to compile a device function
-    options = {name: kernel.targetoptions.get(name) for name in ("fastmath", "launch_bounds", "lineinfo")}
+    options = {name: kernel.targetoptions.get(name) for name in ("fastmath", "launch_bounds")}
     with global_compiler_lock, patch.object(dispatcher, "get_current_device", lambda: oldest):
         library, _ = compiler._compile_pyfunc_with_fixup(
             kernel.py_func, tuple(map(numba_type, signature)), device=False, abi="numba", cc=(7, 5), **options
         )
     # Numba links a device function once for each of its callers, and NVVM refuses a second copy of its shared arrays.
-    library._llvm_strs = [unroll_loops(str(module)) for module in dict.fromkeys(library.modules)]
-    return library
+    return [unroll_loops(str(module)) for module in dict.fromkeys(library.modules)]
 
 
-def compile_kernel(kernel: Any, signature: Signature, capability: Capability) -> Compiled:
-    suffix = "a" if capability == (9, 0) else ""  # admits the instructions that Hopper alone has
-    ptx = translate(kernel, signature).get_asm_str(cc=(*capability, suffix))
+def start_early(ptx: str) -> str:
+    """Let a kernel be set up while the one before it still runs, from sm_90. See `Cuda.launch` for the other half.
+
+    Its first act is to wait until that one has finished. Its second is to let the next one be set up in its turn.
+    """
+    body = ptx.index("{", ptx.index(".entry")) + 1
+    return f"{ptx[:body]}\n\tgriddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;{ptx[body:]}"
+
+
+def pass_in_place(ptx: str, size: int) -> str:
+    """Make the last parameter `size` bytes, and give the kernel their address. In C++ this is `__grid_constant__`."""
+    name = re.findall(r"\.param \.[bu]64 (\w+)\s*\)", ptx[ptx.index(".entry") :])[0]
+    ptx = re.sub(rf"\.param \.[bu]64 {name}\b", f".param .align 64 .b8 {name}[{size}]", ptx)
+    return re.sub(rf"ld\.param\.[bu]64\s+(\S+), \[{name}\];", rf"cvta.param.u64 \1, {name};", ptx)
+
+
+def write_ptx(kernel: Any, signature: Signature, width: int, capability: Capability) -> str:
+    modules = [settle_width(module, width) for module in translate(kernel, signature)]
+    fastmath = kernel.targetoptions.get("fastmath")
+    ptx = compile_ir(modules, arch=f"compute_{architecture(capability)}", opt=3, fastmath=fastmath).decode().strip("\0")
     ptx = re.sub(r"\.entry \w+", f".entry {kernel.__name__}", ptx)  # a name that is legible in a profile
     ptx = re.sub(r"\b_Z\w+(_param_\d+)", rf"{kernel.__name__}\1", ptx)
+    if signature and isinstance(signature[-1], tuple) and signature[-1][0] is BoxMaps:
+        ptx = pass_in_place(ptx, signature[-1][1] * MAP_BYTES)
     if capability < (8, 0):
         ptx = re.sub(r"cvt\.rn\.bf16x2\.f32 (\S+), (\S+), (\S+);", ROUND_PAIR, ptx)
+    return start_early(ptx) if capability >= (9, 0) else ptx
 
-    options = [f"-arch=sm_{capability[0]}{capability[1]}{suffix}", "-Xptxas=-v", "-verbose", "-no-cache"]
+
+def architecture(capability: Capability) -> str:
+    """90a admits the instructions that Hopper alone has."""
+    return "90a" if capability == (9, 0) else f"{capability[0]}{capability[1]}"
+
+
+def compile_kernel(kernel: Any, signature: Signature, width: int, capability: Capability) -> Compiled:
+    """Compile a kernel for arguments of these kinds, and for blocks whose `blockDim.x` is `width`."""
+    ptx = write_ptx(kernel, signature, width, capability)
+    options = [f"-arch=sm_{architecture(capability)}", "-Xptxas=-v", "-verbose", "-no-cache"]
     linker = nvjitlink.create(len(options), options)
     try:
         source = ptx.encode()
@@ -124,17 +163,18 @@ def compile_kernel(kernel: Any, signature: Signature, capability: Capability) ->
     return Compiled(ptx, bytes(cubin), report.decode())
 
 
-def machine_code(kernel: Any, signature: Signature, capability: Capability) -> bytes:
+def machine_code(kernel: Any, signature: Signature, width: int, capability: Capability) -> bytes:
     """Compile a kernel, unless an earlier run has. A folder that cannot be written only makes the next run slower."""
     if not kernel.py_func.__module__.startswith("minidl."):  # there is no telling when its helpers have changed
-        return compile_kernel(kernel, signature, capability).cubin
-    key = repr((describe(kernel), signature, capability, toolchain()))
+        return compile_kernel(kernel, signature, width, capability).cubin
+    key = repr((describe(kernel), signature, width, capability, toolchain()))
     path = cache_folder() / "cuda" / f"{kernel.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:  # the driver would trust a damaged file
             return stored[32:]
-    cubin = compile_kernel(kernel, signature, capability).cubin
+    compiling.info(kernel.__name__)
+    cubin = compile_kernel(kernel, signature, width, capability).cubin
     with suppress(OSError):
         write_whole(path, hashlib.sha256(cubin).digest() + cubin)
     return cubin

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from minidl.array import Array
+from minidl.cuda.ptx_hopper import BOX_WIDTH, MAP_BYTES, BoxMaps, windows_of
 from minidl.device import Gpu
 
 INSTALL = "install minidl's `cuda` extra (pip install 'minidl[cuda]', on Python 3.11 to 3.14), or use the CPU"
@@ -37,6 +38,25 @@ def check(answer: tuple[Any, ...]) -> Any:
     if answer[0]:
         raise RuntimeError(f"CUDA: {driver.cuGetErrorString(answer[0])[1].decode()} ({answer[0].name})")
     return answer[1] if len(answer) > 1 else None
+
+
+def box_map(array: Array, box_rows: int) -> list[int]:
+    """The words that describe an array to Hopper's copy engine."""
+    (lengths, strides), size, kinds = windows_of(array), array.dtype.itemsize, driver.CUtensorMapDataType
+    encoded = driver.cuTensorMapEncodeTiled(
+        kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16 if size == 2 else kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        len(lengths),
+        array.storage.block.address,
+        [driver.cuuint64_t(length) for length in lengths],
+        [driver.cuuint64_t(stride) for stride in strides],
+        [driver.cuuint32_t(length) for length in (BOX_WIDTH // size, box_rows, 1, 1)],
+        [driver.cuuint32_t(1)] * len(lengths),  # skip no elements
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return np.frombuffer(ctypes.string_at(check(encoded).getPtr(), MAP_BYTES), np.int64).tolist()
 
 
 class Block:
@@ -67,6 +87,11 @@ class ThreadState(threading.local):
         self.words = (ctypes.c_int64 * MAX_WORDS)()
         first = ctypes.addressof(self.words)
         self.pointers = (ctypes.c_void_p * MAX_WORDS)(*range(first, first + 8 * MAX_WORDS, 8))
+        early = driver.CUlaunchAttribute()  # the kernel may start before the last one ends, since it waits by itself
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+        self.config = driver.CUlaunchConfig()
+        self.config.attrs = [early]
 
 
 @dataclass
@@ -100,6 +125,7 @@ class Cuda(Gpu):
         self.capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
         self.processors = attribute("MULTIPROCESSOR_COUNT")
         self.has_tensor_cores = self.capability >= (8, 0)  # a T4's cannot multiply bfloat16
+        self.starts_early = self.capability >= (9, 0)
         if self.capability < OLDEST_CARD:
             raise RuntimeError(f"the {self.model} is too old (a T4, GTX 16 or RTX card at least): use the CPU")
         try:
@@ -115,7 +141,7 @@ class Cuda(Gpu):
         self._thread = ThreadState(context)
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._staging = [Staging(), Staging()]  # one is filled while the card empties the other
-        self._loaded: dict[tuple[Any, compiler.Signature], Loaded] = {}
+        self._loaded: dict[tuple[Any, compiler.Signature, int], Loaded] = {}
         self._recorded: set[Block] | None = None  # during a capture, the blocks that its kernels touch
         self._unwanted: list[int] = []  # addresses that are waiting to be freed
 
@@ -129,6 +155,10 @@ class Cuda(Gpu):
         check(driver.cuStreamSynchronize(self.stream))
 
     # Memory
+
+    def memory(self) -> int:
+        self._enter()
+        return driver.cuMemGetInfo()[2]
 
     def allocate(self, size: int) -> Block:
         self._enter()
@@ -196,16 +226,20 @@ class Cuda(Gpu):
             )
         struct.pack_into(f"{len(words)}q", self._enter(), 0, *words)
 
-        loaded = self._loaded.get((kernel, signature)) or self._load(kernel, signature)
         grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
         block = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
+        loaded = self._loaded.get((kernel, signature, block[0])) or self._load(kernel, signature, block[0])
         try:
             if shared_bytes > loaded.shared_bytes:  # a block gets more than 48 KB only if it asks
                 allowance = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 check(driver.cuFuncSetAttribute(loaded.function, allowance, shared_bytes))
                 loaded.shared_bytes = shared_bytes
-            pointers = ctypes.addressof(self._thread.pointers)
-            check(driver.cuLaunchKernel(loaded.function, *grid, *block, shared_bytes, self.stream, pointers, 0))
+            config = self._thread.config
+            config.gridDimX, config.gridDimY, config.gridDimZ = grid
+            config.blockDimX, config.blockDimY, config.blockDimZ = block
+            config.sharedMemBytes, config.hStream = shared_bytes, self.stream
+            config.numAttrs = int(self.starts_early)
+            check(driver.cuLaunchKernelEx(config, loaded.function, ctypes.addressof(self._thread.pointers), 0))
         except (RuntimeError, OverflowError) as error:
             raise RuntimeError(
                 f"launching {kernel.__name__} with grid {grid}, block {block} and {shared_bytes} shared bytes: {error}"
@@ -226,15 +260,18 @@ class Cuda(Gpu):
                 words += *arg.shape, *strides[: len(arg.shape)]
             elif isinstance(arg, tuple):
                 self._flatten(arg, words)
+            elif isinstance(arg, BoxMaps):
+                for array, box_rows in arg.arrays:
+                    words += box_map(array, box_rows)
             elif isinstance(arg, int) or arg is None:
                 words.append(arg or 0)
             else:
                 words.append(int.from_bytes(np.asarray(arg).tobytes(), "little", signed=True))
 
-    def _load(self, kernel: Any, signature: compiler.Signature) -> Loaded:
-        module = check(driver.cuModuleLoadData(compiler.machine_code(kernel, signature, self.capability)))
+    def _load(self, kernel: Any, signature: compiler.Signature, width: int) -> Loaded:
+        module = check(driver.cuModuleLoadData(compiler.machine_code(kernel, signature, width, self.capability)))
         function = check(driver.cuModuleGetFunction(module, kernel.__name__.encode()))
-        return self._loaded.setdefault((kernel, signature), Loaded(function))
+        return self._loaded.setdefault((kernel, signature, width), Loaded(function))
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """Capture the launches as a CUDA graph, which the card then runs with about a microsecond between kernels."""

@@ -17,7 +17,6 @@ from minidl.cuda.common import (
     DeviceArray,
     Kernel,
     Real,
-    ceil_div,
     device_function,
     divide,
     scratch,
@@ -25,11 +24,9 @@ from minidl.cuda.common import (
     silu_grad,
     vector_length,
 )
-from minidl.cuda.ptx import load, load_vector, store_vector
+from minidl.cuda.ptx import load, load_vector, store, store_vector
 from minidl.cuda.reduce import reduce_sum
-from minidl.cuda.rows import launch_teams, my_columns, my_row, team_sum
-
-BAND = 32  # the rows that one thread adds up for a weight's gradient
+from minidl.cuda.rows import MAX_TEAM, launch_teams, my_columns, my_row, plan_teams, team_sum
 
 
 @cache
@@ -89,19 +86,39 @@ def layer_norm(out: Array, x: Array, weight: Array, bias: Array, eps: float) -> 
 
 
 @cache
+def make_add_up_teams(vector: int) -> Callable[..., None]:
+    room = MAX_TEAM * vector
+
+    @device_function
+    def add_up_teams(sums: DeviceArray, start: int, terms: DeviceArray) -> None:
+        """Each thread has a vector of its row, from column `start` on. Add up the block's rows, in its row of sums."""
+        shared = cuda.shared.array(room, np.float32, alignment=16)  # (teams, span)
+        span, column = cuda.blockDim.x * vector, cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x
+        store_vector(shared, column * vector, terms, vector)
+        cuda.syncthreads()
+        while column < min(span, sums.shape[1] - start):
+            total = ZERO
+            for team in range(cuda.blockDim.y):
+                total += load(shared, team * span + column)
+            store(sums, (cuda.blockIdx.x, start + column), total)
+            column += cuda.blockDim.x * cuda.blockDim.y
+        cuda.syncthreads()
+
+    return add_up_teams
+
+
+@cache
 def make_norm_backward(centred: bool, vector: int) -> Kernel:
-    measure = make_measure(centred, vector)
+    measure, add_up_teams = make_measure(centred, vector), make_add_up_teams(vector)
 
     @cuda.jit
     def norm_backward_kernel(
-        dx: DeviceArray, statistics: DeviceArray, dy: DeviceArray, x: DeviceArray, weight: DeviceArray, eps: Real
+        dx: DeviceArray, sums: DeviceArray, dy: DeviceArray, x: DeviceArray, weight: DeviceArray, eps: Real
     ) -> None:
-        row, (rows, width) = my_row(), x.shape
-        if row >= rows:
-            return
+        """sums (blocks, width) is each block's part in the weight's gradient."""
+        rows, width = x.shape
+        row = min(my_row(), rows - 1)  # a spare team stays, since it has a share in adding up the block's rows
         first, mean, scale = measure(x, row, eps)
-        if cuda.threadIdx.x == 0:
-            store_vector(statistics, (row, 0), (first, mean, scale, ZERO), 4)
 
         # A change along the row itself is normalised away, and so is a change of its level, if it is centred.
         along, level = ZERO, ZERO
@@ -114,47 +131,31 @@ def make_norm_backward(centred: bool, vector: int) -> Kernel:
         along = team_sum(along) / np.float32(width)
         level = team_sum(level) / np.float32(width) if centred else ZERO
 
-        results = cuda.local.array(vector, np.float32)
-        for column in my_columns(width, vector):
-            xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
-            weights = load_vector(weight, column, vector)
+        results, dweights = cuda.local.array(vector, np.float32), cuda.local.array(vector, np.float32)
+        for start in range(0, width, cuda.blockDim.x * vector):  # every thread goes round as often, for the barriers
+            column = start + cuda.threadIdx.x * vector
             for i in range(vector):
-                results[i] = scale * (dys[i] * weights[i] - level - (xs[i] - first - mean) * scale * along)
-            store_vector(dx, (row, column), results, vector)
+                dweights[i] = ZERO
+            if my_row() < rows and column < width:
+                xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
+                weights = load_vector(weight, column, vector)
+                for i in range(vector):
+                    normed = (xs[i] - first - mean) * scale
+                    results[i], dweights[i] = scale * (dys[i] * weights[i] - level - normed * along), dys[i] * normed
+                store_vector(dx, (row, column), results, vector)
+            add_up_teams(sums, start, dweights)
 
     return norm_backward_kernel
 
 
-@cache
-def make_weight_gradient(vector: int) -> Kernel:
-    @cuda.jit
-    def weight_gradient_kernel(sums: DeviceArray, statistics: DeviceArray, dy: DeviceArray, x: DeviceArray) -> None:
-        """This sum runs down the columns. Each team takes a band of rows, and `reduce_sum` adds up the bands."""
-        band, (rows, width) = my_row(), x.shape
-        if band >= len(sums):
-            return
-        totals = cuda.local.array(vector, np.float32)
-        for column in my_columns(width, vector):
-            for i in range(vector):
-                totals[i] = ZERO
-            for row in range(band * BAND, min(band * BAND + BAND, rows)):
-                first, mean, scale, _ = load_vector(statistics, (row, 0), 4)
-                xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
-                for i in range(vector):
-                    totals[i] += dys[i] * ((xs[i] - first - mean) * scale)
-            store_vector(sums, (band, column), totals, vector)
-
-    return weight_gradient_kernel
-
-
 def norm_backward(centred: bool, dx: Array, dweight: Array, dy: Array, x: Array, weight: Array, eps: float) -> None:
     rows, width = x.shape
-    vector, bands = vector_length(width, dx, dy, x), ceil_div(rows, BAND)
-    statistics, sums = scratch(dx, rows, 4), scratch(dx, bands, width)
-    kernel = make_norm_backward(centred, vector)
-    launch_teams(kernel, rows, width // vector, dx, statistics, dy, x, weight, np.float32(eps))
-    launch_teams(make_weight_gradient(vector), bands, width // vector, sums, statistics, dy, x)
-    reduce_sum(dweight, sums.reshape(1, bands, width))
+    vector = vector_length(width, dx, dy, x)
+    blocks, block = plan_teams(rows, width // vector, dx.device.processors)
+    sums = scratch(dx, blocks if rows else 0, width)
+    if rows:
+        dx.device.launch(make_norm_backward(centred, vector), blocks, block, dx, sums, dy, x, weight, np.float32(eps))
+    reduce_sum(dweight, sums.reshape(1, *sums.shape))
 
 
 def rms_norm_backward(dx: Array, dweight: Array, dy: Array, x: Array, weight: Array, eps: float) -> None:

@@ -56,10 +56,16 @@ def load_vector(_: Any, array: Any, index: Any, count: Any) -> Any:
         if is_number:
             return context.make_tuple(builder, result, [args[0]] * length)
         first = _pointer(context, builder, signature, args, 0)
-        pointer = builder.bitcast(first, ir.VectorType(first.type.pointee, length).as_pointer())
-        vector = builder.load(pointer, align=_alignment(context, array, length))
-        elements = [builder.extract_element(vector, I32(i)) for i in range(length)]
-        return context.make_tuple(builder, result, [_widen(context, builder, array, each) for each in elements])
+        in_pairs = array.dtype == types.uint16 and length > 1  # one load brings at most four numbers, of any size
+        kind = ir.VectorType(I32, length // 2) if in_pairs else ir.VectorType(first.type.pointee, length)
+        vector = builder.load(builder.bitcast(first, kind.as_pointer()), align=_alignment(context, array, length))
+        words = [builder.extract_element(vector, I32(i)) for i in range(kind.count)]
+        if in_pairs:
+            halves = [
+                half for word in words for half in (builder.shl(word, I32(16)), builder.and_(word, I32(-1 << 16)))
+            ]
+            return context.make_tuple(builder, result, [builder.bitcast(half, F32) for half in halves])
+        return context.make_tuple(builder, result, [_widen(context, builder, array, word) for word in words])
 
     return result(array, index, count), emit
 

@@ -23,8 +23,9 @@ from minidl.cuda.common import (
     divide,
     power_of_two,
     scratch,
+    vector_length,
 )
-from minidl.cuda.ptx import load, store
+from minidl.cuda.ptx import load, load_vector, store, store_vector
 
 TERMS = 16  # the most that one thread takes
 BLOCK = 512
@@ -75,8 +76,32 @@ def make_sum(dtype: type) -> Kernel:
     return sum_kernel
 
 
+@cache
+def make_short_sum(dtype: type, vector: int) -> Kernel:
+    @cuda.jit
+    def short_sum_kernel(out: DeviceArray, x: DeviceArray) -> None:
+        """A few terms need no tree: a thread adds up all of them, for a vector of results."""
+        outer, inner = divide(cuda.grid(1) * vector, x.shape[2])
+        if outer >= len(x):
+            return
+        totals = cuda.local.array(vector, dtype)
+        for i in range(vector):
+            totals[i] = 0
+        for term in range(x.shape[1]):
+            values = load_vector(x, (outer, term, inner), vector)
+            for i in range(vector):
+                totals[i] += values[i]
+        store_vector(out, (outer, inner), totals, vector)
+
+    return short_sum_kernel
+
+
 def reduce_sum(out: Array, x: Array) -> None:
-    outer, _, inner = x.shape
+    outer, n, inner = x.shape
+    if n <= 2 * TERMS:
+        vector = vector_length(inner, out, x)
+        kernel = make_short_sum(wide(x.dtype).type, vector)
+        return out.device.launch(kernel, blocks_for(out.size // vector), THREADS, out.reshape(outer, inner), x)
     parts, grid, block = plan(x)
     sums = out.reshape(outer, 1, inner) if parts == 1 else scratch(out, outer, parts, inner, dtype=wide(x.dtype))
     out.device.launch(make_sum(wide(x.dtype).type), grid, block, sums, x)

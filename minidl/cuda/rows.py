@@ -26,16 +26,20 @@ from minidl.cuda.common import (
 MAX_TEAM = 512
 
 
-def launch_teams(kernel: Kernel, rows: int, vectors: int, out: Array, *args: Any) -> None:
-    """Launch `kernel(out, *args)` with a team for each of `rows` rows, which take `vectors` reads each."""
-    if rows < 2 * out.device.processors:  # too few rows to fill the card: finish each as soon as possible
+def plan_teams(rows: int, vectors: int, processors: int) -> tuple[int, tuple[int, int]]:
+    """The grid and the block that have a team for each of `rows` rows, which take `vectors` reads each."""
+    if rows < 2 * processors:  # too few rows to fill the card: finish each as soon as possible
         team = min(power_of_two(vectors), MAX_TEAM)
     elif vectors > 8 * WARP:
         team = THREADS
     else:
         team = min(power_of_two(vectors), WARP)  # a warp needs no barrier to add up its values
     teams = 1 if team > WARP else min(THREADS // team, power_of_two(rows))
-    out.device.launch(kernel, blocks_for(rows, teams), (team, teams), out, *args)
+    return blocks_for(rows, teams), (team, teams)
+
+
+def launch_teams(kernel: Kernel, rows: int, vectors: int, out: Array, *args: Any) -> None:
+    out.device.launch(kernel, *plan_teams(rows, vectors, out.device.processors), out, *args)
 
 
 @device_function

@@ -46,6 +46,8 @@ class Call:
             yield
 
     def suits(self, capability):
+        if self.rung is matmul.hopper:
+            return capability == (9, 0)
         return capability >= (8, 0) or self.rung not in (matmul.tensor_cores, attention.flash)
 
 
@@ -55,6 +57,10 @@ class Draw:
 
     def __call__(self, rng):
         return self.draw(rng)
+
+
+def name_of(rung):
+    return rung.__name__.rpartition(".")[2]
 
 
 def each_array(function, arg):
@@ -87,7 +93,7 @@ CALLS = []
 def add(contract, label, *args, **options):
     args = args[0] if len(args) == 1 else args
     rung = options.get("rung")
-    words = [contract.name, rung and rung.__name__.rpartition(".")[2], label, options.get("processors") and "big tiles"]
+    words = [contract.name, rung and name_of(rung), label, options.get("processors") and "big tiles"]
     CALLS.append(Call(" ".join(word for word in words if word), contract, args, **options))
 
 
@@ -126,6 +132,7 @@ for dtype, rows, width, large in ROWS:
         ),
     ]:
         add(contract, label, *args, large=large)
+add(kernels.rms_norm_backward, "no rows", blank(F, 0, 4), blank(F, 4), *[normal(F, 0, 4)] * 2, normal(F, 4), 0.1)
 add(kernels.softmax, "with -inf", blank(F, 2, 3), np.array([[-np.inf, 0, 1], [-np.inf, -np.inf, -1e30]], F))
 add(kernels.top_k, "all", blank(F, 5, 41), blank(INT64, 5, 41), with_ties(F, 5, 41))
 add(kernels.top_k_backward, "", blank(F, 9, 41), normal(F, 9, 2), np.arange(18).reshape(9, 2) * 2)
@@ -152,6 +159,7 @@ add(kernels.elementwise, "where", blank(F, 12), formulas.where, np.arange(12) % 
 # Reductions
 for shape, large in [
     ((1, 1, 1), False), ((3, 17, 5), False), ((1, 600, 33), False), ((1, 9001, 1), False), ((67, 3, 1), False),
+    ((3, 5, 12), False), ((3, 37, 5), False),
     ((1, 9000001, 1), True), ((1, 70001, 64), True), ((70001, 40, 1), True), ((3, 4, 100003), True),
 ]:  # fmt: skip
     result, label = (shape[0], shape[2]), "x".join(map(str, shape))
@@ -237,20 +245,22 @@ for transposes in TRANSPOSES:
     add_matmul(1, 129, 132, 9, transposes, (F, F, F), rung=matmul.register_tiles, processors=1)
     add_matmul(1, 1153, 521, 777, transposes, (F, F, F), rung=matmul.register_tiles, processors=1, large=True)
 
-for rung in [matmul.tensor_cores]:
+for rung in matmul.tensor_cores, matmul.hopper:
     for processors, transposes in itertools.product([None, 1], TRANSPOSES):
         side, out = 136 if processors else 72, F if transposes[0] else B
         add_matmul(1, side, side, 72, transposes, (out, B, B), rung=rung, processors=processors)
         add_matmul(2, 1160, 520, 776, transposes, (out, B, B), rung=rung, processors=processors, large=True)
     add_matmul(2, 3, 12, 264, (False, True), (F, B, B), rung=rung)
     add_matmul(1, 8, 16, 531, (True, False), (F, B, B), rung=rung)
-    add_matmul(1, 8, 8, 0, (True, False), (F, B, B), rung=rung)
     add_matmul(1, 384, 128, 8192, (True, False), (F, B, B), rung=rung, large=True)
     add_matmul(1, 4096, 2048, 768, (False, True), (B, B, B), rung=rung, large=True)
     add_grouped([0, 65, 1, 0, 3], 24, 40, B, rung=rung)
     add_grouped([0, 600], 8, 16, B, rung=rung)
     add_grouped(UNEVEN, 264, 136, B, rung=rung, large=True)
     add_grouped(UNEVEN, 1024, 384, B, rung=rung, large=True, processors=1)
+add_matmul(1, 8, 8, 0, (True, False), (F, B, B), rung=matmul.tensor_cores)
+for width in matmul.hopper.WIDTHS:  # one block goes round its ring many times, with tiles of this width
+    add_grouped(UNEVEN, width, width, B, rung=matmul.hopper, processors=1, large=True)
 
 for m, n, k, dtypes, large in [
     (1, 9, 264, (B, B, B), False), (3, 11, 37, (F, F, F), False), (8, 9, 132, (F, F, B), False),

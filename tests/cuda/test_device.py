@@ -10,6 +10,7 @@ from numba import cuda
 
 from minidl import dispatch, formulas, kernels
 from minidl.array import BFLOAT16, FLOAT32, INT64, Array
+from minidl.cuda.ptx import store
 from minidl.graph import Graph
 
 
@@ -44,6 +45,15 @@ def test_the_pool_reuses_a_block_and_frees_it_when_dropped(card):
     for spare in card.pool.values():
         spare.clear()
     assert block() is None
+
+
+def test_a_block_outlives_an_array_that_dies_in_a_cycle(card):
+    cycle = [Array.empty((54321,), FLOAT32, card)]
+    cycle.append(cycle)
+    block = weakref.ref(cycle[0].storage.block)
+    del cycle
+    gc.collect()
+    assert Array.empty((54321,), FLOAT32, card).storage.block is block()
 
 
 def test_dropped_blocks_give_their_memory_back(card):
@@ -84,6 +94,25 @@ def test_a_bad_launch_is_an_error_and_does_no_harm(card):
         card.launch(mark, 1, 2048, out)
     card.launch(mark, 1, 1, out)
     assert out.numpy().tolist() == [1]
+
+
+def test_older_cards_round_to_the_same_bfloat16(card, monkeypatch):
+    """This runs the PTX that is written for a T4, which has no instruction that rounds."""
+    from minidl.cuda import compiler
+
+    @cuda.jit
+    def round_all(out, x):
+        store(out, cuda.grid(1), x[cuda.grid(1)])
+
+    write_ptx = compiler.write_ptx
+    monkeypatch.setattr(compiler, "write_ptx", lambda *args: write_ptx(*args[:-1], (7, 5)))
+    monkeypatch.setattr(card, "starts_early", False)
+    lower_halves = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)
+    x = (np.arange(2**16, dtype=np.uint32)[:, None] << 16 | lower_halves).view(FLOAT32).ravel()
+    out = Array.empty(x.shape, BFLOAT16, card)
+    card.launch(round_all, x.size // 256, 256, out, Array.from_numpy(x, card))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out.numpy().astype(FLOAT32), x.astype(BFLOAT16).astype(FLOAT32))
 
 
 def test_a_graph_replays_on_new_inputs_and_may_allocate(card):

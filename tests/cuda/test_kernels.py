@@ -7,7 +7,7 @@ from minidl import dispatch, kernels
 from minidl.array import BFLOAT16, FLOAT32, INT64, Array
 from minidl.cuda import matmul
 from tests.checking import assert_close
-from tests.cuda.calls import CALLS, each_array
+from tests.cuda.calls import CALLS, each_array, name_of
 
 pytestmark = pytest.mark.usefixtures("poisoned_memory")
 
@@ -50,7 +50,7 @@ def test_a_kernel_meets_its_contract(call, gpu):
         assert [x.tobytes() for x in run(call, values, gpu)] == [x.tobytes() for x in results], "the bits changed"
 
 
-@pytest.mark.parametrize("rung", matmul.RUNGS, ids=lambda rung: rung.__name__.rpartition(".")[2])
+@pytest.mark.parametrize("rung", matmul.RUNGS, ids=name_of)
 @pytest.mark.parametrize("starts", [[-(2**40), 5, 2**40], [9, 3, -7], [2**62, -(2**62), 2**62]])
 def test_absurd_group_starts_stay_inside_the_arrays(rung, starts, gpu, monkeypatch):
     """The emulator and compute-sanitizer see a stray access. Without them, a stray read would bring in a NaN."""

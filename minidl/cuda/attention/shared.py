@@ -13,6 +13,7 @@ from minidl.cuda.common import (
     ceil_div,
     device_function,
     divide,
+    divide_small,
     scratch,
     vector_length,
 )
@@ -29,14 +30,14 @@ def grid_for(x: Array, tile: int, copies: int = 1) -> int:
 @device_function
 def my_head(batch: int, heads: int) -> tuple[int, int, int]:
     """This block's sequence and head, and its number among the blocks that have the same ones."""
-    rest, head = divide(cuda.blockIdx.x, heads)
-    number, sequence = divide(rest, batch)
+    rest, head = divide_small(cuda.blockIdx.x, heads)
+    number, sequence = divide_small(rest, batch)
     return sequence, head, number
 
 
 @device_function
 def key_head(head: int, q: DeviceArray, k: DeviceArray) -> int:
-    return divide(head * k.shape[2], q.shape[2])[0]
+    return divide_small(head * k.shape[2], q.shape[2])[0]
 
 
 @device_function

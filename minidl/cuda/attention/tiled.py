@@ -27,7 +27,7 @@ from minidl.cuda.common import (
     Real,
     ceil_div,
     device_function,
-    divide,
+    divide_small,
     fast_exp,
 )
 from minidl.cuda.ptx import fmax, load, load_vector, store
@@ -56,7 +56,7 @@ def my_partner(j: int) -> int:
 def my_tile(x: DeviceArray) -> tuple[int, int, int, int]:
     """The sequence, the head, the first position and the first column of this block's tile of x."""
     sequence, head, number = my_head(len(x), x.shape[2])
-    down, across = divide(number, max((x.shape[3] + TILE - 1) // TILE, 1))
+    down, across = divide_small(number, max((x.shape[3] + TILE - 1) // TILE, 1))
     return sequence, head, down * TILE, across * TILE
 
 
@@ -214,7 +214,7 @@ def tiled_key_gradient(
     key_sums, value_sums = cuda.local.array((4, 4), np.float32), cuda.local.array((4, 4), np.float32)
     sequence, shared_head, first, column = my_tile(k)
     keys, lead = extent(q, k, None, causal)
-    key_rows, sharers = (sequence, shared_head, first, keys), divide(q.shape[2], k.shape[2])[0]
+    key_rows, sharers = (sequence, shared_head, first, keys), divide_small(q.shape[2], k.shape[2])[0]
     clear(key_sums)
     clear(value_sums)
 

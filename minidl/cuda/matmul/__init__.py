@@ -4,6 +4,7 @@
     shared_tiles    a block shares what it reads
     register_tiles  a thread reuses what it reads
     tensor_cores    a warp multiplies 16 x 16 x 8 at a stroke, while the next tiles are on their way
+    hopper          on an H100, a copy engine feeds the tensor cores, and the threads only give orders
     few_rows        off the ladder: with a few rows there is nothing to reuse, and the memory sets the pace
 
 A rung is a module with `can_run(product)` and `run(product)`.
@@ -12,16 +13,18 @@ A rung is a module with `can_run(product)` and `run(product)`.
 from types import ModuleType
 
 from minidl.array import Array
-from minidl.cuda.matmul import few_rows, naive, register_tiles, shared_tiles, tensor_cores
+from minidl.cuda.matmul import few_rows, hopper, naive, register_tiles, shared_tiles, tensor_cores
 from minidl.cuda.matmul.product import BY_DEPTH, BY_ROWS, Product
 
-RUNGS = (naive, shared_tiles, register_tiles, tensor_cores, few_rows)
+RUNGS = (naive, shared_tiles, register_tiles, tensor_cores, hopper, few_rows)
 
 
 def choose(product: Product) -> ModuleType:
     """The fastest rung that can run this product. A test forces another by replacing this function."""
     if product.usual_rows <= few_rows.ROWS and few_rows.can_run(product):
         return few_rows
+    if hopper.can_run(product) and min(product.usual_rows, product.n, product.k) >= 64:
+        return hopper
     if tensor_cores.can_run(product):
         return tensor_cores
     if product.k <= 8:

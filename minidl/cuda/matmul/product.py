@@ -5,12 +5,15 @@ range of depths. Groups only change where those ranges end, so one kernel serves
 block reads `starts` for itself, the host never needs to know a group's size.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from numba import cuda
 
 from minidl.array import INT64, Array
-from minidl.cuda.common import DeviceArray, Kernel, Real, blocks_for, ceil_div, device_function, divide, scratch
+from minidl.cuda.common import DeviceArray, Kernel, Real, blocks_for, ceil_div, device_function, divide_small, scratch
 from minidl.cuda.ptx import load
 from minidl.cuda.reduce import reduce_sum
 
@@ -60,21 +63,25 @@ class Product:
         blocks = self.tiles(rows, columns) * self.splits(rows, columns, 2, least_depth=512)
         return 2 * self.usual_rows > rows and 2 * self.n > columns and blocks >= 0.7 * self.device.processors
 
-    def launch(
-        self, kernel: Kernel, rows: int, columns: int, block: int | tuple[int, int], splits: int, shared_bytes: int = 0
-    ) -> None:
-        """Launch `kernel(out, a, b, starts, layout)` with `splits` blocks for each tile, and add up their sums."""
+    @contextmanager
+    def cut(self, rows: int, columns: int, splits: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Yield the number of tiles, and a kernel's arguments (out, a, b, starts, layout). Then add up the splits."""
         down = self.m // rows + self.groups if self.grouping == BY_ROWS else ceil_div(self.m, rows)
         band = ceil_div(down, ceil_div(down, BAND))
         bands, across = ceil_div(down, band), ceil_div(self.n, columns)
-        grid = blocks_for(self.matrices * splits * bands * across * band, 1)
         layout = self.grouping, self.k, rows, columns, band, across, bands, splits
-
         sums = self.out if splits == 1 else scratch(self.out, self.matrices * splits, self.m, self.n)
         starts = self.starts or scratch(self.out, 0, dtype=INT64)  # None would be a kernel of its own to compile
-        self.device.launch(kernel, grid, block, sums, self.a, self.b, starts, layout, shared_bytes=shared_bytes)
+        yield self.matrices * splits * bands * across * band, (sums, self.a, self.b, starts, layout)
         if splits > 1:
             reduce_sum(self.out, sums.reshape(self.matrices, splits, self.m * self.n))
+
+    def launch(
+        self, kernel: Kernel, rows: int, columns: int, block: int | tuple[int, int], splits: int, shared_bytes: int = 0
+    ) -> None:
+        """Launch `kernel(out, a, b, starts, layout)` with `splits` blocks for each tile."""
+        with self.cut(rows, columns, splits) as (tiles, args):
+            self.device.launch(kernel, blocks_for(tiles, 1), block, *args, shared_bytes=shared_bytes)
 
 
 @device_function
@@ -84,17 +91,17 @@ def run_of(starts: DeviceArray, group: int, total: int) -> tuple[int, int]:
 
 
 @device_function
-def my_tile(out: DeviceArray, starts: DeviceArray, layout: Layout) -> tuple[int, ...]:
-    """Return which matrices of out, a and b this block uses, then row, row_end, column, depth and depth_end.
+def find_tile(number: int, out: DeviceArray, starts: DeviceArray, layout: Layout) -> tuple[int, ...]:
+    """Return which matrices of out, a and b a tile uses, then its row, row_end, column, depth and depth_end.
 
-    Rows and depths stop short of their ends. If row >= row_end, the block has nothing to do.
+    Rows and depths stop short of their ends. If row >= row_end, there is nothing to do.
     """
     grouping, k, rows, columns, band, across, bands, splits = layout
     # Blocks go down a short band before they go across, so that those which run together share the cache.
-    rest, in_band = divide(cuda.blockIdx.x, band)
-    rest, tile_column = divide(rest, across)
-    out_matrix, which_band = divide(rest, bands)
-    matrix, part = divide(out_matrix, splits)
+    rest, in_band = divide_small(number, band)
+    rest, tile_column = divide_small(rest, across)
+    out_matrix, which_band = divide_small(rest, bands)
+    matrix, part = divide_small(out_matrix, splits)
     tile_row = which_band * band + in_band
 
     a_matrix, b_matrix, row, row_end, depth, depth_end = matrix, matrix, tile_row * rows, out.shape[1], 0, k
@@ -108,16 +115,22 @@ def my_tile(out: DeviceArray, starts: DeviceArray, layout: Layout) -> tuple[int,
             else:
                 last = middle - 1
         start, row_end = run_of(starts, group, row_end)
-        b_matrix, row = group, start + max(tile_row - group - divide(start, rows)[0], 0) * rows
+        b_matrix, row = group, start + max(tile_row - group - divide_small(start, rows)[0], 0) * rows
     elif grouping == BY_DEPTH:
         a_matrix, b_matrix = 0, 0
         depth, depth_end = run_of(starts, matrix, k)
 
     if splits > 1:
-        share = divide(max(depth_end - depth, 0) + splits * DEPTH_STEP - 1, splits * DEPTH_STEP)[0] * DEPTH_STEP
+        steps = (max(depth_end - depth, 0) + DEPTH_STEP - 1) // DEPTH_STEP
+        share = divide_small(steps + splits - 1, splits)[0] * DEPTH_STEP
         depth += part * share
         depth_end = min(depth + share, depth_end)
     return out_matrix, a_matrix, b_matrix, row, row_end, tile_column * columns, depth, depth_end
+
+
+@device_function
+def my_tile(out: DeviceArray, starts: DeviceArray, layout: Layout) -> tuple[int, ...]:
+    return find_tile(cuda.blockIdx.x, out, starts, layout)
 
 
 @device_function

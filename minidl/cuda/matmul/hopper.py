@@ -1,0 +1,222 @@
+"""The fifth rung, for the H100 and H200: the threads stop carrying the numbers, and only give orders.
+
+A block stays on its processor for the whole product, and its warps have different jobs. One thread, the *producer*,
+goes through the block's tiles and has the copy engine fill a ring of stages. Two warpgroups have the tensor cores
+multiply 64 rows each of whatever arrives. While they store one tile of the result, the next is already being fetched.
+
+Each stage has two gates: `full` opens when its tiles have landed, and `empty` when every warp has done with them.
+
+Set MINIDL_HOPPER=0 to run as other cards do, without this rung.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numba import cuda
+
+from minidl.array import BFLOAT16
+from minidl.cuda.common import WARP, DeviceArray, Kernel, ceil_div, device_function, divide_small
+from minidl.cuda.matmul.product import Layout, Product, find_tile
+from minidl.cuda.ptx import store_vector
+from minidl.cuda.ptx_hopper import (
+    BOX_WIDTH,
+    MAP_BYTES,
+    BoxMaps,
+    address,
+    arrive,
+    arrive_and_promise,
+    box_at,
+    describe,
+    load_box,
+    make_gate,
+    make_warpgroup_mma,
+    publish,
+    store_box,
+    wait_at,
+    wait_for_stores,
+)
+from minidl.cuda.tiles import PANEL, make_clear, my_lane
+
+ROWS = 128  # in a tile
+WIDTHS = (256, 192, 128, 64)  # the columns that a tile may have
+WARPS = ROWS // 16  # that multiply. The producer's comes after them
+BOX = PANEL * BOX_WIDTH  # bytes in a box of an operand: 64 x 64 elements
+OUT_BOX = 16 * BOX_WIDTH  # bytes in a box of the result: a warp's 16 rows
+OUT_BOXES = 2  # that each warp takes turns with
+SHARED_BYTES = 224 * 1024
+
+
+@cache
+def make_fetch(side: int, depth_first: bool) -> Callable[..., None]:
+    @device_function
+    def fetch(
+        tile: int, gate: int, x: DeviceArray, x_map: int, matrix: int, first: int, side_end: int, depth: int, end: int
+    ) -> None:
+        for i in range(side // PANEL):
+            if depth_first:
+                box = box_at(x, matrix, depth, end, first + i * PANEL)
+            else:
+                box = box_at(x, matrix, first + i * PANEL, side_end, depth)
+            load_box((tile + i * BOX, gate, x_map) + box)
+
+    return fetch
+
+
+@cache
+def make_store(width: int, dtype: type, out_boxes: int) -> Callable[..., int]:
+    size, others = np.dtype(dtype).itemsize, out_boxes - 1
+    across, piece = BOX_WIDTH // size, 16 // size  # elements in a row of a box, and in a piece of the swizzle
+
+    @device_function
+    def store_sums(
+        out: DeviceArray, out_map: int, matrix: int, row: int, row_end: int, column: int, sums: DeviceArray, turn: int
+    ) -> int:
+        """Send a warp's sums to `out`, a box at a time. `turn` says which of its boxes is next, and is returned."""
+        shared = cuda.shared.array(0, dtype, alignment=1024)
+        lane, line = my_lane(), my_lane() >> 2
+        for first in range(0, width, across):
+            box = ((cuda.threadIdx.x >> 5) * out_boxes + turn) * 16 * across
+            if lane == 0:
+                wait_for_stores(others)
+            cuda.syncwarp()
+            for b in range(across // 8):
+                at = 8 * b + 2 * (lane & 3)
+                at = box + line * across + (at // piece ^ line) * piece + at % piece
+                block = first // 8 + b
+                store_vector(shared, at, (sums[0, block, 0], sums[0, block, 1]), 2)
+                store_vector(shared, at + 8 * across, (sums[0, block, 2], sums[0, block, 3]), 2)
+            publish(())
+            cuda.syncwarp()
+            if lane == 0:
+                store_box((address(shared, box), out_map) + box_at(out, matrix, row, row_end, column + first))
+            turn = 0 if turn == out_boxes - 1 else turn + 1
+        return turn
+
+    return store_sums
+
+
+@cache
+def make_kernel(
+    width: int, dtype: type, a_depth_first: bool, b_depth_first: bool, out_boxes: int, overlap: int
+) -> Kernel:
+    a_bytes, stage_bytes = ROWS * BOX_WIDTH, (ROWS + width) * BOX_WIDTH
+    ring_start = WARPS * out_boxes * OUT_BOX  # shared memory has the result's boxes, and then the stages
+    stages, blocks = (SHARED_BYTES - ring_start) // stage_bytes, width // 8
+    fetch_a, fetch_b = make_fetch(ROWS, a_depth_first), make_fetch(width, b_depth_first)
+    start_product, finish_products = make_warpgroup_mma(width, a_depth_first, b_depth_first)
+    clear, store_sums = make_clear(1, width), make_store(width, dtype, out_boxes)
+
+    @device_function
+    def after(stage: int, lap: int) -> tuple[int, int]:
+        return (0, lap ^ 1) if stage == stages - 1 else (stage + 1, lap)
+
+    @cuda.jit(launch_bounds=((WARPS + 1) * WARP, 1))
+    def hopper_matmul(
+        out: DeviceArray, a: DeviceArray, b: DeviceArray, starts: DeviceArray, layout: Layout, tiles: int, maps: int
+    ) -> None:
+        ring = address(cuda.shared.array(0, dtype, alignment=1024), 0) + ring_start
+        full, empty = cuda.shared.array(stages, np.uint64), cuda.shared.array(stages, np.uint64)
+        # With a tile's first stage comes a note of where the tile belongs, and of how many stages it takes.
+        notes = cuda.shared.array((stages, 5), np.int32)
+        thread = cuda.threadIdx.x
+        if thread < stages:
+            make_gate((address(full, thread), 1))
+            make_gate((address(empty, thread), WARPS))
+            publish(())
+        cuda.syncthreads()
+
+        stage, lap = 0, 0
+        if thread == WARPS * WARP:
+            for earlier in range(divide_small(tiles - 1 - cuda.blockIdx.x, cuda.gridDim.x)[0] + 1):
+                number = earlier * cuda.gridDim.x + cuda.blockIdx.x
+                matrix, a_matrix, b_matrix, row, row_end, column, start, end = find_tile(number, out, starts, layout)
+                if row >= row_end:
+                    continue
+                steps = max((end - start + PANEL - 1) >> 6, 1)  # an empty group takes one, all zeros
+                for step in range(steps):
+                    wait_at((address(empty, stage), lap ^ 1))
+                    if step == 0:
+                        note = notes[stage]
+                        note[0], note[1], note[2], note[3], note[4] = steps, matrix, row, row_end, column
+                    tile, gate, depth = ring + stage * stage_bytes, address(full, stage), start + step * PANEL
+                    arrive_and_promise((gate, stage_bytes))
+                    fetch_a(tile, gate, a, maps + MAP_BYTES, a_matrix, row, row_end, depth, end)
+                    fetch_b(tile + a_bytes, gate, b, maps + 2 * MAP_BYTES, b_matrix, column, out.shape[2], depth, end)
+                    stage, lap = after(stage, lap)
+            wait_at((address(empty, stage), lap ^ 1))
+            notes[stage, 0] = 0  # no more tiles
+            arrive((address(full, stage),))
+
+        elif thread < WARPS * WARP:
+            sums = cuda.local.array((1, blocks, 4), np.float32)
+            clear(sums)
+            turn = 0
+            while True:
+                wait_at((address(full, stage), lap))
+                note = notes[stage]
+                if note[0] == 0:
+                    break
+                steps, matrix, row, row_end, column = note[0], note[1], note[2], note[3], note[4]
+                cuda.syncwarp()  # lane 0 arrives for all, so all must have read the note
+                before = stage
+                for step in range(steps):
+                    wait_at((address(full, stage), lap))
+                    tile = ring + stage * stage_bytes
+                    start_product(sums, describe(tile + (thread >> 7) * BOX), describe(tile + a_bytes), step > 0)
+                    if overlap:
+                        finish_products(sums, 1)  # the one before it, so the tensor cores always have work waiting
+                        if step > 0 and my_lane() == 0:
+                            arrive((address(empty, before),))
+                    else:
+                        finish_products(sums, 0)
+                        if my_lane() == 0:
+                            arrive((address(empty, stage),))
+                    before = stage
+                    stage, lap = after(stage, lap)
+                if overlap:
+                    finish_products(sums, 0)
+                    if my_lane() == 0:
+                        arrive((address(empty, before),))
+                turn = store_sums(out, maps, matrix, row + 16 * (thread >> 5), row_end, column, sums, turn)
+            wait_for_stores(0)  # shared memory must outlast its readers
+
+    return hopper_matmul
+
+
+def can_run(product: Product) -> bool:
+    """The copy engine wants rows that are made of 16-byte pieces, and counts in 32 bits."""
+    arrays = product.out, product.a, product.b
+    return (
+        product.device.capability == (9, 0)
+        and os.environ.get("MINIDL_HOPPER") != "0"
+        and product.a.dtype == product.b.dtype == BFLOAT16
+        and all(x.size and x.shape[2] * x.dtype.itemsize % 16 == 0 for x in arrays)
+        and all(max(x.shape[0] * x.shape[1], x.shape[2]) < 2**30 for x in arrays)
+    )
+
+
+def cost(product: Product, width: int) -> float:
+    """Wide tiles multiply faster. But processors work in rounds, and a last round that is half empty costs as much."""
+    splits = product.splits(ROWS, width, at_once=1, least_depth=512)
+    rounds = ceil_div(product.tiles(ROWS, width) * splits, product.device.processors)
+    return rounds * (width + 48) * (product.usual_depth / splits + 128)
+
+
+def best_width(product: Product) -> int:
+    return min(WIDTHS, key=lambda width: cost(product, width))
+
+
+OVERLAP = 1
+
+
+def run(product: Product) -> None:
+    width, device = best_width(product), product.device
+    with product.cut(ROWS, width, product.splits(ROWS, width, at_once=1, least_depth=512)) as (tiles, args):
+        out = args[0]
+        dtype = np.uint16 if out.dtype == BFLOAT16 else np.float32
+        kernel = make_kernel(width, dtype, product.a_depth_first, product.b_depth_first, OUT_BOXES, OVERLAP)
+        maps = BoxMaps([(out, 16), (product.a, PANEL), (product.b, PANEL)])
+        grid = min(tiles, device.processors)
+        device.launch(kernel, grid, (WARPS + 1) * WARP, *args, tiles, maps, shared_bytes=SHARED_BYTES)

@@ -1,0 +1,35 @@
+from minidl import dispatch
+from minidl.array import Array
+from minidl.device import Gpu
+from tests.cuda.calls import each_array
+
+
+class Planner(Gpu):
+    """A card that has no memory, and only notes what it is asked to launch."""
+
+    name = "planner"
+    processors = 40
+
+    def __init__(self, capability):
+        super().__init__()
+        self.capability, self.has_tensor_cores, self.launches = capability, capability >= (8, 0), []
+
+    def allocate(self, size):
+        return None
+
+    def upload(self, array, values):
+        pass
+
+    def launch(self, kernel, grid, block, *args, shared_bytes=0):
+        assert 0 < grid < 2**31
+        self.launches.append((kernel, block if isinstance(block, int) else block[0], args, shared_bytes))
+
+
+def launches_of(call, capability):
+    """(kernel, blockDim.x, arguments, shared bytes) for each launch that the call makes on such a card."""
+    device = Planner(capability)
+    if call.suits(capability):
+        args = [each_array(lambda x: Array.empty(x.shape, x.dtype, device), value) for value in call.values()]
+        with call.forced(device):
+            dispatch.run(call.contract, *args)
+    return device.launches

@@ -1,0 +1,48 @@
+"""What happens on a computer that lacks a card, or CUDA's packages."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import minidl
+
+ASK = """
+import minidl
+try:
+    minidl.Tensor([1.0], device="cuda")
+except RuntimeError as error:
+    print(error)
+"""
+# numba-cuda takes the place of Numba's own `numba.cuda` through a finder that it installs as Python starts.
+UNINSTALL = """
+import sys
+sys.meta_path[:] = [finder for finder in sys.meta_path if "NumbaCuda" not in type(finder).__name__]
+sys.modules.update(numba_cuda=None, cuda=None)
+"""
+
+
+def output_of(program, **environment):
+    folder = Path(minidl.__file__).parent.parent
+    command = [sys.executable, "-c", program]
+    result = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_without_a_card_the_error_says_what_to_do():
+    pytest.importorskip("numba_cuda", reason="needs the `cuda` extra")
+    message = output_of(ASK, CUDA_VISIBLE_DEVICES="")
+    assert "no NVIDIA card" in message and "nvidia-smi" in message and "'emulator'" in message
+
+
+def test_without_the_packages_the_error_names_them_and_the_kernels_still_import():
+    program = """
+from minidl import dispatch, kernels
+print(len({dispatch.find_kernel(getattr(kernels, name), "minidl.cuda") for name in kernels.__all__}), "kernels")
+"""
+    message = output_of(UNINSTALL + ASK + program)
+    assert "pip install 'minidl[cuda]'" in message
+    assert f"{len(minidl.kernels.__all__)} kernels" in message
