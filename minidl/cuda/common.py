@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from minidl import formulas
-from minidl.array import BFLOAT16, FLOAT32, Array
+from minidl.array import BFLOAT16, FLOAT32, Array, wide
 from minidl.cuda.ptx import exp2
 
 DeviceArray = Any  # an Array as a kernel sees it. `load` and `store` are the way to reach one that may hold bfloat16
@@ -64,6 +64,11 @@ def vector_length(width: int, *arrays: Array) -> int:
     if width % 8 == 0 and all(array.dtype == BFLOAT16 for array in arrays):
         return 8
     return 4 if width % 4 == 0 else 1
+
+
+def number_type(x: Array) -> Any:
+    """What `load` gives for this array: np.float32 for any floats, and otherwise the array's own type."""
+    return wide(x.dtype).type
 
 
 def blocks_for(count: int, per_block: int = THREADS) -> int:

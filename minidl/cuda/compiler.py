@@ -108,7 +108,7 @@ def translate(kernel: Any, signature: Signature) -> list[str]:
 
 
 def start_early(ptx: str) -> str:
-    """Let a kernel be set up while the one before it still runs, from sm_90. See `Cuda.launch` for the other half.
+    """Let a kernel be set up while the one before it still runs, from sm_90. The launch must allow it too.
 
     Its first act is to wait until that one has finished. Its second is to let the next one be set up in its turn.
     """

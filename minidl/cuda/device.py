@@ -125,7 +125,7 @@ class Cuda(Gpu):
         self.capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
         self.processors = attribute("MULTIPROCESSOR_COUNT")
         self.has_tensor_cores = self.capability >= (8, 0)  # a T4's cannot multiply bfloat16
-        self.starts_early = self.capability >= (9, 0)
+        self.starts_early = self.capability >= (9, 0)  # see compiler.start_early
         if self.capability < OLDEST_CARD:
             raise RuntimeError(f"the {self.model} is too old (a T4, GTX 16 or RTX card at least): use the CPU")
         try:
@@ -141,6 +141,7 @@ class Cuda(Gpu):
         self._thread = ThreadState(context)
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._staging = [Staging(), Staging()]  # one is filled while the card empties the other
+        self._staging_lock = threading.Lock()
         self._loaded: dict[tuple[Any, compiler.Signature, int], Loaded] = {}
         self._recorded: set[Block] | None = None  # during a capture, the blocks that its kernels touch
         self._unwanted: list[int] = []  # addresses that are waiting to be freed
@@ -188,9 +189,10 @@ class Cuda(Gpu):
         self._enter()
         for start in range(0, values.nbytes, STAGING_BYTES):
             size = min(STAGING_BYTES, values.nbytes - start)
-            source = self._stage(size)
-            ctypes.memmove(source, values.ctypes.data + start, size)
-            check(driver.cuMemcpyHtoDAsync(array.storage.block.address + start, source, size, self.stream))
+            with self._staging_lock:
+                source = self._stage(size)
+                ctypes.memmove(source, values.ctypes.data + start, size)
+                check(driver.cuMemcpyHtoDAsync(array.storage.block.address + start, source, size, self.stream))
 
     def _stage(self, size: int) -> int:
         """The address of pinned bytes that the card has finished with. This waits only for a card far behind."""

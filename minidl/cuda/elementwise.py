@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from minidl.array import BFLOAT16, Array, wide
+from minidl.array import BFLOAT16, Array
 from minidl.cuda.common import (
     THREADS,
     ZERO,
@@ -15,6 +15,7 @@ from minidl.cuda.common import (
     Kernel,
     Real,
     blocks_for,
+    number_type,
     scalar,
     silu,
     silu_grad,
@@ -45,7 +46,7 @@ def make_elementwise(name: str, operands: int, dtype: type, vector: int) -> Kern
 
 def elementwise(out: Array, formula: Callable, *operands: Array | np.generic) -> None:
     vector = vector_length(out.size, out, *(operand for operand in operands if isinstance(operand, Array)))
-    kernel = make_elementwise(formula.__name__, len(operands), wide(out.dtype).type, vector)
+    kernel = make_elementwise(formula.__name__, len(operands), number_type(out), vector)
     widened = [np.float32(x) if isinstance(x, np.floating | BFLOAT16.type) else x for x in operands]
     out.device.launch(kernel, blocks_for(out.size // vector), THREADS, out, *(*widened, 0, 0)[:3])
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numba import cuda
 
-from minidl.array import INT64, Array, wide
+from minidl.array import INT64, Array
 from minidl.cuda.common import (
     THREADS,
     ZERO,
@@ -15,6 +15,7 @@ from minidl.cuda.common import (
     blocks_for,
     device_function,
     divide,
+    number_type,
     scratch,
     vector_length,
 )
@@ -74,7 +75,7 @@ def make_take_rows(dtype: type, vector: int) -> Kernel:
 def take_rows(out: Array, table: Array, ids: Array) -> None:
     rows, width = out.shape
     vector = vector_length(width, out)
-    launch_teams(make_take_rows(wide(out.dtype).type, vector), rows, width // vector, out, table, ids)
+    launch_teams(make_take_rows(number_type(out), vector), rows, width // vector, out, table, ids)
 
 
 @cache

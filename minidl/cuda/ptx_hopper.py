@@ -15,7 +15,7 @@ from numba.cuda.extending import intrinsic
 
 from minidl.array import Array
 from minidl.cuda.common import DeviceArray, device_function
-from minidl.cuda.ptx import F32, I32, _asm, _constant, _pointer, _shared_address
+from minidl.cuda.ptx import F32, I32, I64, _asm, _pointer, _shared_address
 
 BOX_WIDTH = 128  # bytes in each row of a box, which lies in shared memory with the swizzle of tiles.py
 MAP_BYTES = 128
@@ -104,74 +104,48 @@ store_box = instruction(
 )
 # () Let the copy engine see what this thread has written to shared memory.
 publish = instruction("fence.proxy.async.shared::cta;", "")
-
-
-@intrinsic
-def wait_for_stores(_: Any, pending: Any) -> Any:
-    """Wait until all this thread's `store_box` but the latest `pending`, a constant, have read their shared memory."""
-    text = f"cp.async.bulk.wait_group.read {_constant(pending)};"
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _asm(builder, text, "~{memory}", [])
-
-    return types.void(pending), emit
+# () Wait until this thread's `store_box` calls have read their shared memory: all of them, or all but the latest.
+wait_for_stores = instruction("cp.async.bulk.wait_group.read 0;", "")
+wait_for_older_stores = instruction("cp.async.bulk.wait_group.read 1;", "")
 
 
 @device_function
-def describe(tile: int) -> int:
+def describe(tile: int) -> Any:
     """A tile, for the tensor cores: its address, 8 KB between panels, 1 KB between every 8 rows, and the swizzle."""
     return np.int64(tile) >> 4 | (8192 >> 4) << 16 | (1024 >> 4) << 32 | 1 << 62
 
 
-def make_warpgroup_mma(columns: int, a_depth_first: bool, b_depth_first: bool) -> tuple[Any, Any]:
-    """Make `start(sums, a, b, keep)` and `finish(sums, pending)`, which all four warps of a warpgroup call together.
+def make_warpgroup_mma(columns: int, a_depth_first: bool, b_depth_first: bool) -> Any:
+    """Make `warpgroup_mma(sums, a, b, keep)`, which all four warps of a warpgroup call together.
 
-    `start` begins C (64, columns) = A (64, 64) @ B (64, columns), plus the old C if `keep`. `a` and `b` come from
-    `describe`. Each warp has 16 rows of C in the local array `sums`, as columns / 8 of the results of ptx.py's `mma`.
-    `finish` waits for all the products but the latest `pending`, a constant. Until then, neither the tiles nor the sums
-    may be touched.
+    C (64, columns) = A (64, 64) @ B (64, columns), plus the old C if `keep`. `a` and `b` come from `describe`. Each
+    warp has 16 rows of C in the local array `sums` (columns / 8, 4), laid out as ptx.py's `mma` leaves them.
     """
-    count = columns // 2
-    sums_text = "{" + ", ".join(f"${i}" for i in range(count)) + "}"
-    a_step, b_step = ((16 * BOX_WIDTH if first else 32) >> 4 for first in (a_depth_first, b_depth_first))
-    steps = "".join(
-        f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.bf16.bf16 {sums_text}, "
+    count = columns // 2  # $0 and on are the new sums. Then come the old sums, `keep`, and four pairs of tiles
+    registers = ",".join([*["=f"] * count, *map(str, range(count)), "r", *"l" * 8, "~{memory}"])
+    products = "".join(  # each takes 16 depths
+        f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.bf16.bf16 {{{', '.join(f'${j}' for j in range(count))}}}, "
         f"${2 * count + 2 * i + 1}, ${2 * count + 2 * i + 2}, {1 if i else 'keep'}, 1, 1, "
         f"{int(a_depth_first)}, {int(b_depth_first)};\n"
-        for i in range(4)  # an instruction takes 16 depths
+        for i in range(4)
     )
-    text = f"""{{ .reg .pred keep; setp.ne.b32 keep, ${2 * count}, 0;
-        wgmma.fence.sync.aligned; {steps} wgmma.commit_group.sync.aligned; }}"""
-
-    def update(context: Any, builder: Any, sums: Any, array: Any, text: str, inputs: list[Any], kinds: str) -> None:
-        """Emit PTX that both reads and writes every sum."""
-        first = context.make_array(sums)(context, builder, array).data
-        places = [builder.gep(first, [I32(i)]) for i in range(count)]
-        registers = ",".join(["=f"] * count + [*map(str, range(count)), *kinds, "~{memory}"])
-        operands = [builder.load(place) for place in places] + inputs
-        result = _asm(builder, text, registers, operands, ir.LiteralStructType([F32] * count))
-        for i, place in enumerate(places):
-            builder.store(builder.extract_value(result, i), place)
+    # All in one piece, so that the compiler cannot touch the sums while the tensor cores have them.
+    text = f"""{{ .reg .pred keep; setp.ne.b32 keep, ${2 * count}, 0; wgmma.fence.sync.aligned;
+        {products} wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; }}"""
+    a_step, b_step = ((16 * BOX_WIDTH if depth_first else 32) >> 4 for depth_first in (a_depth_first, b_depth_first))
 
     @intrinsic
-    def start(_: Any, sums: Any, a: Any, b: Any, keep: Any) -> Any:
+    def warpgroup_mma(_: Any, sums: Any, a: Any, b: Any, keep: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            inputs = [builder.zext(args[3], I32)]
+            first = context.make_array(sums)(context, builder, args[0]).data
+            places = [builder.gep(first, [I32(i)]) for i in range(count)]
+            operands = [*map(builder.load, places), builder.zext(args[3], I32)]
             for i in range(4):
-                inputs += [
-                    builder.add(tile, tile.type(i * step)) for tile, step in ((args[1], a_step), (args[2], b_step))
-                ]
-            update(context, builder, sums, args[0], text, inputs, "r" + "l" * 8)
+                operands += builder.add(args[1], I64(i * a_step)), builder.add(args[2], I64(i * b_step))
+            result = _asm(builder, text, registers, operands, ir.LiteralStructType([F32] * count))
+            for i, place in enumerate(places):
+                builder.store(builder.extract_value(result, i), place)
 
         return types.void(sums, types.int64, types.int64, types.boolean), emit
 
-    @intrinsic
-    def finish(_: Any, sums: Any, pending: Any) -> Any:
-        text = f"wgmma.wait_group.sync.aligned {_constant(pending)};"
-
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            update(context, builder, sums, args[0], text, [], "")
-
-        return types.void(sums, pending), emit
-
-    return start, finish
+    return warpgroup_mma

@@ -21,6 +21,7 @@ from minidl.cuda.common import (
     ceil_div,
     device_function,
     divide,
+    number_type,
     power_of_two,
     scratch,
     vector_length,
@@ -100,11 +101,11 @@ def reduce_sum(out: Array, x: Array) -> None:
     outer, n, inner = x.shape
     if n <= 2 * TERMS:
         vector = vector_length(inner, out, x)
-        kernel = make_short_sum(wide(x.dtype).type, vector)
+        kernel = make_short_sum(number_type(x), vector)
         return out.device.launch(kernel, blocks_for(out.size // vector), THREADS, out.reshape(outer, inner), x)
     parts, grid, block = plan(x)
     sums = out.reshape(outer, 1, inner) if parts == 1 else scratch(out, outer, parts, inner, dtype=wide(x.dtype))
-    out.device.launch(make_sum(wide(x.dtype).type), grid, block, sums, x)
+    out.device.launch(make_sum(number_type(x)), grid, block, sums, x)
     if parts > 1:
         reduce_sum(out, sums)
 
@@ -155,7 +156,7 @@ def find_max(out: Array, out_places: Array, x: Array, x_places: Array | None = N
         bests, places = out.reshape(outer, 1, inner), out_places.reshape(outer, 1, inner)
     else:
         bests, places = (scratch(out, outer, parts, inner, dtype=dtype) for dtype in (x.dtype, INT64))
-    out.device.launch(make_max(wide(x.dtype).type), grid, block, bests, places, x, x_places)
+    out.device.launch(make_max(number_type(x)), grid, block, bests, places, x, x_places)
     if parts > 1:
         find_max(out, out_places, bests, places)
 

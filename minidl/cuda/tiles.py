@@ -83,12 +83,12 @@ def make_load_block(rows: int, is_left: bool, depth_first: bool) -> Callable[...
 
 
 @cache
-def make_store_sums(stacks: int, columns: int) -> Callable[..., None]:
+def make_store_sums(columns: int) -> Callable[..., None]:
     @device_function
     def store_sums(
         out: DeviceArray, matrix: int, row: int, row_end: int, column: int, column_end: int, sums: DeviceArray
     ) -> None:
-        """Store a warp's sums (stacks of 16 rows, blocks of 8 columns, 4) in out[matrix], as far as the ends.
+        """Store 16 rows of a warp's sums (blocks of 8 columns, 4) in out[matrix], as far as the ends.
 
         A lane holds two columns of each block. Neighbours swap halves of two blocks first, so that each has four
         columns in a row, and four lanes fill one of the memory's 32-byte sectors.
@@ -96,28 +96,26 @@ def make_store_sums(stacks: int, columns: int) -> Callable[..., None]:
         lane = my_lane()
         odd = lane & 1 == 1
         row, column = row + (lane >> 2), column + (lane & 1) * 8 + (lane & 2) * 2
-        rows_left, columns_left = np.int32(min(row_end - row, 16 * stacks)), np.int32(min(column_end - column, columns))
-        for eighth in range(2 * stacks):
-            stack, at = eighth >> 1, (eighth & 1) * 2
-            for pair in range(columns // 16):
-                a, b = sums[stack, 2 * pair, at], sums[stack, 2 * pair, at + 1]
-                c, d = sums[stack, 2 * pair + 1, at], sums[stack, 2 * pair + 1, at + 1]
+        columns_left = np.int32(min(column_end - column, columns))
+        for half in range(2):
+            for block in range(0, columns // 8, 2):
+                a, b = sums[block, 2 * half], sums[block, 2 * half + 1]
+                c, d = sums[block + 1, 2 * half], sums[block + 1, 2 * half + 1]
                 x = cuda.shfl_xor_sync(ALL_LANES, a if odd else c, 1)
                 y = cuda.shfl_xor_sync(ALL_LANES, b if odd else d, 1)
                 values = (x, y, c, d) if odd else (a, b, x, y)
-                if np.int32(8 * eighth) < rows_left and np.int32(16 * pair) < columns_left:
-                    store_vector(out, (matrix, row + 8 * eighth, column + 16 * pair), values, 4)
+                if row + 8 * half < row_end and np.int32(8 * block) < columns_left:
+                    store_vector(out, (matrix, row + 8 * half, column + 8 * block), values, 4)
 
     return store_sums
 
 
 @cache
-def make_clear(stacks: int, columns: int) -> Callable[..., None]:
+def make_clear(columns: int) -> Callable[..., None]:
     @device_function
     def clear(sums: DeviceArray) -> None:
-        for stack in range(stacks):
-            for block in range(columns // 8):
-                for i in range(4):
-                    sums[stack, block, i] = ZERO
+        for block in range(columns // 8):
+            for i in range(4):
+                sums[block, i] = ZERO
 
     return clear

@@ -197,6 +197,8 @@ for tokens, k, experts, width, large in [
     add(kernels.combine, label, blank(F, tokens, width), rows, weights, slots, large=large)
     add(kernels.combine, f"{label} unweighted", blank(B, tokens, width), rows, None, slots, large=large)
     add(kernels.combine_backward, label, *gradients, normal(F, tokens, width), rows, weights, slots, large=large)
+add(kernels.count_routes, "no routes", blank(INT64, 3), integers(0, 1, 0))
+add(kernels.count_routes, "two parts", blank(INT64, 3), integers(-1, 4, 4099))
 
 
 # The optimizer
@@ -300,6 +302,7 @@ def add_attention(dtype, batch, queries, keys, heads, key_heads, size, causal, m
 for rung, dtype in (attention.tiled, F), (attention.flash, B):
     add_attention(dtype, 1, 67, 67, 2, 1, 8, True, rung=rung)
     add_attention(dtype, 2, 3, 66, 1, 1, 72, False, masked=True, rung=rung)
+    add_attention(dtype, 1, 3, 67, 1, 1, 8, False, rung=rung)
     add_attention(dtype, 1, 9, 4, 2, 2, 40, True, rung=rung)
     add_attention(dtype, 1, 5, 70, 2, 1, 16, True, masked=True, past=61, rung=rung)
     add_attention(dtype, 1, 2, 0, 1, 1, 8, False, rung=rung)
@@ -308,9 +311,9 @@ for rung, dtype in (attention.tiled, F), (attention.flash, B):
     add_attention(dtype, 3, 131, 400, 2, 2, 64, False, masked=True, rung=rung, large=True)
 add_attention(B, 1, 5, 6, 2, 1, 3, True, rung=attention.tiled)
 add_attention(F, 1, 70, 70, 2, 1, 300, True, rung=attention.tiled, large=True)
-add_attention(B, 1, 131, 131, 1, 1, 16, True, rung=attention.flash, processors=1)
+add_attention(B, 1, 131, 131, 1, 1, 16, True, rung=attention.flash)
 for size, masked in (32, False), (64, False), (64, True):
-    add_attention(B, 2, 400, 517, 6, 2, size, True, masked, rung=attention.flash, processors=1, large=True)
+    add_attention(B, 2, 400, 517, 6, 2, size, True, masked, rung=attention.flash, large=True)
 add_attention(B, 2, 1, 40, 4, 2, 24, True, masked=True, past=30, rung=attention.decoding)
 add_attention(F, 1, 3, 2, 1, 1, 8, True, rung=attention.decoding)
 add_attention(F, 1, 3, 300, 1, 1, 256, True, past=290, rung=attention.decoding, large=True)

@@ -69,6 +69,7 @@ def test_each_card_gets_its_top_rung(monkeypatch):
     assert rung_for((8, 6), BFLOAT16) is rung_for((12, 0), BFLOAT16) is matmul.tensor_cores
     assert rung_for((9, 0), BFLOAT16) is matmul.hopper
     assert rung_for((9, 0), BFLOAT16, k=4099) is matmul.register_tiles
+    assert rung_for((9, 0), BFLOAT16, n=128, k=128) is matmul.tensor_cores
     assert rung_for((9, 0), BFLOAT16, m=1) is matmul.few_rows
 
 

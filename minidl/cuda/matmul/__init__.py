@@ -23,7 +23,7 @@ def choose(product: Product) -> ModuleType:
     """The fastest rung that can run this product. A test forces another by replacing this function."""
     if product.usual_rows <= few_rows.ROWS and few_rows.can_run(product):
         return few_rows
-    if hopper.can_run(product) and min(product.usual_rows, product.n, product.k) >= 64:
+    if hopper.is_worthwhile(product) and hopper.can_run(product):
         return hopper
     if tensor_cores.can_run(product):
         return tensor_cores

@@ -35,16 +35,16 @@ from minidl.cuda.ptx_hopper import (
     publish,
     store_box,
     wait_at,
+    wait_for_older_stores,
     wait_for_stores,
 )
 from minidl.cuda.tiles import PANEL, make_clear, my_lane
 
 ROWS = 128  # in a tile
-WIDTHS = (256, 192, 128, 64)  # the columns that a tile may have
+WIDTHS = (256, 192, 128)  # the columns that a tile may have
 WARPS = ROWS // 16  # that multiply. The producer's comes after them
 BOX = PANEL * BOX_WIDTH  # bytes in a box of an operand: 64 x 64 elements
-OUT_BOX = 16 * BOX_WIDTH  # bytes in a box of the result: a warp's 16 rows
-OUT_BOXES = 2  # that each warp takes turns with
+RING_START = WARPS * 2 * 16 * BOX_WIDTH  # before the stages, each warp has two boxes of 16 rows for its results
 SHARED_BYTES = 224 * 1024
 
 
@@ -65,48 +65,45 @@ def make_fetch(side: int, depth_first: bool) -> Callable[..., None]:
 
 
 @cache
-def make_store(width: int, dtype: type, out_boxes: int) -> Callable[..., int]:
-    size, others = np.dtype(dtype).itemsize, out_boxes - 1
+def make_store(width: int, dtype: type) -> Callable[..., int]:
+    size = np.dtype(dtype).itemsize
     across, piece = BOX_WIDTH // size, 16 // size  # elements in a row of a box, and in a piece of the swizzle
 
     @device_function
     def store_sums(
         out: DeviceArray, out_map: int, matrix: int, row: int, row_end: int, column: int, sums: DeviceArray, turn: int
     ) -> int:
-        """Send a warp's sums to `out`, a box at a time. `turn` says which of its boxes is next, and is returned."""
+        """Send a warp's sums to `out`, a box at a time. `turn` says which of its two boxes is next, and is returned."""
         shared = cuda.shared.array(0, dtype, alignment=1024)
         lane, line = my_lane(), my_lane() >> 2
         for first in range(0, width, across):
-            box = ((cuda.threadIdx.x >> 5) * out_boxes + turn) * 16 * across
+            box = ((cuda.threadIdx.x >> 5) * 2 + turn) * 16 * across
             if lane == 0:
-                wait_for_stores(others)
+                wait_for_older_stores(())
             cuda.syncwarp()
             for b in range(across // 8):
                 at = 8 * b + 2 * (lane & 3)
                 at = box + line * across + (at // piece ^ line) * piece + at % piece
                 block = first // 8 + b
-                store_vector(shared, at, (sums[0, block, 0], sums[0, block, 1]), 2)
-                store_vector(shared, at + 8 * across, (sums[0, block, 2], sums[0, block, 3]), 2)
+                store_vector(shared, at, (sums[block, 0], sums[block, 1]), 2)
+                store_vector(shared, at + 8 * across, (sums[block, 2], sums[block, 3]), 2)
             publish(())
             cuda.syncwarp()
             if lane == 0:
                 store_box((address(shared, box), out_map) + box_at(out, matrix, row, row_end, column + first))
-            turn = 0 if turn == out_boxes - 1 else turn + 1
+            turn ^= 1
         return turn
 
     return store_sums
 
 
 @cache
-def make_kernel(
-    width: int, dtype: type, a_depth_first: bool, b_depth_first: bool, out_boxes: int, overlap: int
-) -> Kernel:
+def make_kernel(width: int, dtype: type, a_depth_first: bool, b_depth_first: bool) -> Kernel:
     a_bytes, stage_bytes = ROWS * BOX_WIDTH, (ROWS + width) * BOX_WIDTH
-    ring_start = WARPS * out_boxes * OUT_BOX  # shared memory has the result's boxes, and then the stages
-    stages, blocks = (SHARED_BYTES - ring_start) // stage_bytes, width // 8
+    stages, blocks = (SHARED_BYTES - RING_START) // stage_bytes, width // 8
     fetch_a, fetch_b = make_fetch(ROWS, a_depth_first), make_fetch(width, b_depth_first)
-    start_product, finish_products = make_warpgroup_mma(width, a_depth_first, b_depth_first)
-    clear, store_sums = make_clear(1, width), make_store(width, dtype, out_boxes)
+    warpgroup_mma = make_warpgroup_mma(width, a_depth_first, b_depth_first)
+    clear, store_sums = make_clear(width), make_store(width, dtype)
 
     @device_function
     def after(stage: int, lap: int) -> tuple[int, int]:
@@ -116,7 +113,7 @@ def make_kernel(
     def hopper_matmul(
         out: DeviceArray, a: DeviceArray, b: DeviceArray, starts: DeviceArray, layout: Layout, tiles: int, maps: int
     ) -> None:
-        ring = address(cuda.shared.array(0, dtype, alignment=1024), 0) + ring_start
+        ring = address(cuda.shared.array(0, dtype, alignment=1024), 0) + RING_START
         full, empty = cuda.shared.array(stages, np.uint64), cuda.shared.array(stages, np.uint64)
         # With a tile's first stage comes a note of where the tile belongs, and of how many stages it takes.
         notes = cuda.shared.array((stages, 5), np.int32)
@@ -150,7 +147,7 @@ def make_kernel(
             arrive((address(full, stage),))
 
         elif thread < WARPS * WARP:
-            sums = cuda.local.array((1, blocks, 4), np.float32)
+            sums = cuda.local.array((blocks, 4), np.float32)
             clear(sums)
             turn = 0
             while True:
@@ -160,29 +157,23 @@ def make_kernel(
                     break
                 steps, matrix, row, row_end, column = note[0], note[1], note[2], note[3], note[4]
                 cuda.syncwarp()  # lane 0 arrives for all, so all must have read the note
-                before = stage
                 for step in range(steps):
                     wait_at((address(full, stage), lap))
                     tile = ring + stage * stage_bytes
-                    start_product(sums, describe(tile + (thread >> 7) * BOX), describe(tile + a_bytes), step > 0)
-                    if overlap:
-                        finish_products(sums, 1)  # the one before it, so the tensor cores always have work waiting
-                        if step > 0 and my_lane() == 0:
-                            arrive((address(empty, before),))
-                    else:
-                        finish_products(sums, 0)
-                        if my_lane() == 0:
-                            arrive((address(empty, stage),))
-                    before = stage
-                    stage, lap = after(stage, lap)
-                if overlap:
-                    finish_products(sums, 0)
+                    warpgroup_mma(sums, describe(tile + (thread >> 7) * BOX), describe(tile + a_bytes), step > 0)
                     if my_lane() == 0:
-                        arrive((address(empty, before),))
+                        arrive((address(empty, stage),))
+                    stage, lap = after(stage, lap)
                 turn = store_sums(out, maps, matrix, row + 16 * (thread >> 5), row_end, column, sums, turn)
-            wait_for_stores(0)  # shared memory must outlast its readers
+            wait_for_stores(())  # shared memory must outlast its readers
 
     return hopper_matmul
+
+
+def is_worthwhile(product: Product) -> bool:
+    """This rung takes a microsecond longer to get going than the one below, and its tiles are large."""
+    multiplications = product.out.size * product.usual_depth
+    return multiplications >= 2**28 and min(product.usual_rows, product.n) >= 64
 
 
 def can_run(product: Product) -> bool:
@@ -197,26 +188,27 @@ def can_run(product: Product) -> bool:
     )
 
 
-def cost(product: Product, width: int) -> float:
-    """Wide tiles multiply faster. But processors work in rounds, and a last round that is half empty costs as much."""
-    splits = product.splits(ROWS, width, at_once=1, least_depth=512)
+def splits_for(product: Product, width: int) -> int:
+    return product.splits(ROWS, width, at_once=1, least_depth=512)
+
+
+def nanoseconds(product: Product, width: int) -> float:
+    """A guess at the time, fitted to measurements. Wide tiles multiply faster, but are fewer to share out.
+
+    Processors work in rounds, and a last round that is half empty takes as long as a full one.
+    """
+    splits = splits_for(product, width)
     rounds = ceil_div(product.tiles(ROWS, width) * splits, product.device.processors)
-    return rounds * (width + 48) * (product.usual_depth / splits + 128)
-
-
-def best_width(product: Product) -> int:
-    return min(WIDTHS, key=lambda width: cost(product, width))
-
-
-OVERLAP = 1
+    adding_up = 2000 + splits * product.out.size / 300 if splits > 1 else 0
+    return rounds * (width + 48) * (product.usual_depth / splits + 128) / 25 + adding_up
 
 
 def run(product: Product) -> None:
-    width, device = best_width(product), product.device
-    with product.cut(ROWS, width, product.splits(ROWS, width, at_once=1, least_depth=512)) as (tiles, args):
-        out = args[0]
+    width = min(WIDTHS, key=lambda width: nanoseconds(product, width))
+    with product.cut(ROWS, width, splits_for(product, width)) as (tiles, args):
+        out, device = args[0], product.device
         dtype = np.uint16 if out.dtype == BFLOAT16 else np.float32
-        kernel = make_kernel(width, dtype, product.a_depth_first, product.b_depth_first, OUT_BOXES, OVERLAP)
+        kernel = make_kernel(width, dtype, product.a_depth_first, product.b_depth_first)
         maps = BoxMaps([(out, 16), (product.a, PANEL), (product.b, PANEL)])
         grid = min(tiles, device.processors)
         device.launch(kernel, grid, (WARPS + 1) * WARP, *args, tiles, maps, shared_bytes=SHARED_BYTES)

@@ -46,7 +46,7 @@ def make_kernel(side: int, a_depth_first: bool, b_depth_first: bool) -> Kernel:
     fetch_a, fetch_b = make_fetch(side, a_depth_first, BLOCK), make_fetch(side, b_depth_first, BLOCK)
     load_a = make_load_block(DEPTH if a_depth_first else side, True, a_depth_first)
     load_b = make_load_block(DEPTH if b_depth_first else side, False, b_depth_first)
-    clear, store_sums = make_clear(stacks, half), make_store_sums(stacks, half)
+    clear, store_sums = make_clear(half), make_store_sums(half)
 
     @cuda.jit(launch_bounds=(BLOCK, 2))
     def tensor_matmul(out: DeviceArray, a: DeviceArray, b: DeviceArray, starts: DeviceArray, layout: Layout) -> None:
@@ -56,7 +56,8 @@ def make_kernel(side: int, a_depth_first: bool, b_depth_first: bool) -> Kernel:
         shared = cuda.shared.array(0, np.uint16, alignment=128)  # each stage is a tile of a, then a tile of b
         my_row, my_column = (cuda.threadIdx.x >> 6 & 1) * half, (cuda.threadIdx.x >> 5 & 1) * half
         sums, lefts = cuda.local.array((stacks, blocks, 4), np.float32), cuda.local.array((stacks, 4), np.uint32)
-        clear(sums)
+        for i in range(stacks):
+            clear(sums[i])
 
         # The loop begins early: its first turns only fetch.
         filling = 0
@@ -82,7 +83,8 @@ def make_kernel(side: int, a_depth_first: bool, b_depth_first: bool) -> Kernel:
                         mma(sums, (i, j, 0), left, right[:2])
                         mma(sums, (i, j + 1, 0), left, right[2:])
 
-        store_sums(out, out_matrix, row + my_row, row_end, column + my_column, out.shape[2], sums)
+        for i in range(stacks):
+            store_sums(out, out_matrix, row + my_row + 16 * i, row_end, column + my_column, out.shape[2], sums[i])
 
     return tensor_matmul
 

@@ -14,7 +14,7 @@ import numpy as np
 from minidl.array import BFLOAT16, Array
 from minidl.cuda.attention.flash.gradients import make_key_gradient, make_query_gradient
 from minidl.cuda.attention.flash.output import make_forward
-from minidl.cuda.attention.flash.steps import BLOCK, WARPS, Heads, tile_size
+from minidl.cuda.attention.flash.steps import BLOCK, KEPT, Heads, tile_size
 from minidl.cuda.attention.shared import grid_for
 from minidl.cuda.common import Kernel, power_of_two
 from minidl.cuda.tiles import PIECE
@@ -24,25 +24,18 @@ def can_run(q: Array) -> bool:
     return q.device.has_tensor_cores and q.dtype == BFLOAT16 and q.shape[3] % PIECE == 0 and 0 < q.shape[3] <= 128
 
 
-def plan(x: Array) -> tuple[int, int]:
-    """The padded size of a head, and the stacks that each warp keeps of x's positions.
-
-    Two stacks use each read of the passing tile twice. They need the registers, and enough blocks to fill the card.
-    """
-    size = max(32, power_of_two(x.shape[3]))
-    return size, 2 if size <= 64 and grid_for(x, 2 * 16 * WARPS) >= 2 * x.device.processors else 1
+def padded_size(x: Array) -> int:
+    return max(32, power_of_two(x.shape[3]))
 
 
 def launch(kernel: Kernel, x: Array, kept_tiles: int, span: int, *args: Any) -> None:
     """Launch a kernel whose blocks keep positions of x. It sees each (B, T, H, D) as (B, T, H * D)."""
-    size, stacks = plan(x)
-    kept = WARPS * 16 * stacks
-    shared_bytes = (kept_tiles * tile_size(kept, size) + 4 * tile_size(span, size)) * BFLOAT16.itemsize
+    shared_bytes = tile_size(kept_tiles * KEPT + 4 * span, padded_size(x)) * BFLOAT16.itemsize
     flat = [
         arg.reshape(*arg.shape[:2], math.prod(arg.shape[2:])) if isinstance(arg, Array) and arg.ndim == 4 else arg
         for arg in args
     ]
-    x.device.launch(kernel, grid_for(x, kept), BLOCK, *flat, shared_bytes=shared_bytes)
+    x.device.launch(kernel, grid_for(x, KEPT), BLOCK, *flat, shared_bytes=shared_bytes)
 
 
 def heads_of(q: Array, k: Array) -> Heads:
@@ -54,7 +47,7 @@ def forward(
     key_mask: Array | None, past: Array | None, causal: bool, scale: float,
 ) -> None:  # fmt: skip
     args = out, log_totals, q, k, v, key_mask, past, causal, np.float32(scale), heads_of(q, k)
-    launch(make_forward(*plan(q), 64), q, 1, 64, *args)
+    launch(make_forward(padded_size(q), 64), q, 1, 64, *args)
 
 
 def backward(
@@ -62,8 +55,9 @@ def backward(
     q: Array, k: Array, v: Array, key_mask: Array | None, causal: bool, scale: float,
 ) -> None:  # fmt: skip
     args = dout, expected, log_totals, q, k, v, key_mask, causal, np.float32(scale), heads_of(q, k)
-    for make_kernel, x, gradients in (make_query_gradient, q, [dq]), (make_key_gradient, k, [dk, dv]):
-        size, stacks = plan(x)
-        span = 64 if size * stacks <= 64 else 32  # backward has twice the scores to keep in registers
-        if x.size:
-            launch(make_kernel(size, stacks, span), x, 2, span, *gradients, *args)
+    size = padded_size(q)
+    span = 64 if size <= 64 else 32  # backward has twice the scores to keep in registers
+    if dq.size:
+        launch(make_query_gradient(size, span), q, 2, span, dq, *args)
+    if dk.size:
+        launch(make_key_gradient(size, span), k, 2, span, dk, dv, *args)

@@ -2,6 +2,8 @@
 
 Both work out the weights again. A single kernel would save that, but its blocks would have to add into the same
 elements with atomics, in an order that changes from run to run.
+
+A query's *level* is its log total in bits, so that a weight is exp2(score - level). Its *mean* is `expected`, scaled.
 """
 
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from numba import cuda
 
 from minidl.cuda.attention.flash.steps import (
     BLOCK,
-    WARPS,
+    KEPT,
     Heads,
     make_add_weighted,
     make_dot_rows,
@@ -22,34 +24,17 @@ from minidl.cuda.attention.flash.steps import (
     tile_size,
 )
 from minidl.cuda.attention.shared import extent, is_shown, my_head
-from minidl.cuda.common import (
-    INFINITY,
-    LOG2_E,
-    ZERO,
-    DeviceArray,
-    Kernel,
-    Real,
-    device_function,
-    divide_small,
-)
-from minidl.cuda.ptx import (
-    commit_copies,
-    exp2,
-    load,
-    load_vector,
-    store_vector,
-    wait_for_copies,
-)
+from minidl.cuda.common import INFINITY, LOG2_E, ZERO, DeviceArray, Kernel, Real, device_function, divide_small
+from minidl.cuda.ptx import commit_copies, exp2, load, load_vector, store_vector, wait_for_copies
 from minidl.cuda.tiles import make_clear, make_store_sums, my_lane
 
 
 @cache
-def make_query_gradient(size: int, stacks: int, span: int) -> Kernel:
-    kept = WARPS * 16 * stacks
-    q_tile, key_tile, blocks = tile_size(kept, size), tile_size(span, size), span // 8
-    fetch_queries, fetch_keys = make_fetch(kept, size), make_fetch(span, size)
-    dot_rows, add_weighted = make_dot_rows(size, stacks, span), make_add_weighted(size, stacks, span)
-    hide_keys, clear, store_sums = make_hide_keys(stacks, span), make_clear(stacks, size), make_store_sums(stacks, size)
+def make_query_gradient(size: int, span: int) -> Kernel:
+    q_tile, key_tile, blocks = tile_size(KEPT, size), tile_size(span, size), span // 8
+    fetch_queries, fetch_keys = make_fetch(KEPT, size), make_fetch(span, size)
+    dot_rows, add_weighted = make_dot_rows(size, span), make_add_weighted(size, span)
+    hide_keys, clear, store_sums = make_hide_keys(span), make_clear(size), make_store_sums(size)
     out_blocks = size // 8
 
     @cuda.jit(launch_bounds=(BLOCK, 2))
@@ -58,22 +43,20 @@ def make_query_gradient(size: int, stacks: int, span: int) -> Kernel:
         q: DeviceArray, k: DeviceArray, v: DeviceArray, key_mask: DeviceArray, causal: bool, scale: Real, shape: Heads,
     ) -> None:  # fmt: skip
         shared = cuda.shared.array(0, np.uint16, alignment=128)  # q and dout, then two stages of keys and values
-        scores = cuda.local.array((stacks, blocks, 4), np.float32)
-        dscores = cuda.local.array((stacks, blocks, 4), np.float32)
-        sums = cuda.local.array((stacks, out_blocks, 4), np.float32)
-        levels, means = cuda.local.array((stacks, 2), np.float32), cuda.local.array((stacks, 2), np.float32)
+        scores, dscores = cuda.local.array((blocks, 4), np.float32), cuda.local.array((blocks, 4), np.float32)
+        sums = cuda.local.array((out_blocks, 4), np.float32)
+        levels, means = cuda.local.array(2, np.float32), cuda.local.array(2, np.float32)
         (heads, sharers, width), queries = shape, q.shape[1]
         sequence, head, number = my_head(len(q), heads)
         shared_head = divide_small(head, sharers)[0]
-        first = ((queries - 1) // kept - number) * kept
-        mine = first + my_first_row(stacks)
+        first = ((queries - 1) // KEPT - number) * KEPT
+        mine = first + my_first_row()
         keys, lead = extent(q, k, None, causal)
-        end = max(min(keys, first + kept + lead), 0)
+        end = max(min(keys, first + KEPT + lead), 0)
         clear(sums)
-        for s in range(stacks):
-            for half in range(2):
-                at = sequence, head, min(mine + 16 * s + 8 * half + (my_lane() >> 2), queries - 1)
-                levels[s, half], means[s, half] = load(log_totals, at) * LOG2_E, load(expected, at) * scale
+        for half in range(2):
+            at = sequence, head, min(mine + 8 * half + (my_lane() >> 2), queries - 1)
+            levels[half], means[half] = load(log_totals, at) * LOG2_E, load(expected, at) * scale
 
         fetch_queries(shared, 0, q, sequence, head, width, first, queries)
         fetch_queries(shared, q_tile, dout, sequence, head, width, first, queries)
@@ -86,53 +69,50 @@ def make_query_gradient(size: int, stacks: int, span: int) -> Kernel:
                 fetch_keys(shared, coming, k, sequence, shared_head, width, first_key + span, keys)
                 fetch_keys(shared, coming + key_tile, v, sequence, shared_head, width, first_key + span, keys)
             commit_copies()
-            if not 0 <= first_key < mine + 16 * stacks + lead:
+            if not 0 <= first_key < mine + 16 + lead:
                 continue
 
             dot_rows(scores, shared, 0, now, scale * LOG2_E)
             hide_keys(scores, key_mask, sequence, first_key, keys, mine + lead)
             dot_rows(dscores, shared, q_tile, now + key_tile, scale)
-            for s in range(stacks):
-                for b in range(blocks):
-                    for i in range(4):
-                        weight = exp2(scores[s, b, i] - levels[s, i >> 1])
-                        dscores[s, b, i] = weight * (dscores[s, b, i] - means[s, i >> 1])
+            for b in range(blocks):
+                for i in range(4):
+                    weight = exp2(scores[b, i] - levels[i >> 1])
+                    dscores[b, i] = weight * (dscores[b, i] - means[i >> 1])
             add_weighted(sums, dscores, shared, now)
-        wait_for_copies(0)
+        wait_for_copies(0)  # if there were no keys, the kept tiles are still on their way
         store_sums(dq, sequence, mine, queries, head * width, (head + 1) * width, sums)
 
     return flash_query_gradient
 
 
 @cache
-def make_hide_queries(stacks: int, span: int) -> Callable[..., None]:
+def make_hide_queries(span: int) -> Callable[..., None]:
     @device_function
     def hide_queries(
         scores: DeviceArray, key_mask: DeviceArray, sequence: int, first_key: int, keys: int, last_seen: int
     ) -> None:
         """`hide_keys` for transposed scores. The tile's first query sees the keys up to `last_seen`."""
-        if key_mask is None and first_key + 16 * stacks <= min(keys, last_seen + 1):
+        if key_mask is None and first_key + 16 <= min(keys, last_seen + 1):
             return
         key = first_key + (my_lane() >> 2)
-        reach = np.int32(max(min(last_seen + 2 * (my_lane() & 3) - key, 16 * stacks), -span - 1))
-        for s in range(stacks):
-            for i in range(4):
-                shown = is_shown(key_mask, sequence, key + 16 * s + 8 * (i >> 1), keys)
-                for b in range(span // 8):
-                    seen = shown & (np.int32(16 * s + 8 * (i >> 1) - 8 * b - (i & 1)) <= reach)
-                    scores[s, b, i] = scores[s, b, i] if seen else -INFINITY
+        reach = np.int32(max(min(last_seen + 2 * (my_lane() & 3) - key, 16), -span - 1))
+        for i in range(4):
+            shown = is_shown(key_mask, sequence, key + 8 * (i >> 1), keys)
+            for b in range(span // 8):
+                seen = shown & (np.int32(8 * (i >> 1) - 8 * b - (i & 1)) <= reach)
+                scores[b, i] = scores[b, i] if seen else -INFINITY
 
     return hide_queries
 
 
 @cache
-def make_key_gradient(size: int, stacks: int, span: int) -> Kernel:
-    kept = WARPS * 16 * stacks
-    key_tile, q_tile, blocks = tile_size(kept, size), tile_size(span, size), span // 8
-    fetch_keys, fetch_queries = make_fetch(kept, size), make_fetch(span, size)
-    dot_rows, add_weighted = make_dot_rows(size, stacks, span), make_add_weighted(size, stacks, span)
-    hide_queries = make_hide_queries(stacks, span)
-    clear, store_sums, out_blocks = make_clear(stacks, size), make_store_sums(stacks, size), size // 8
+def make_key_gradient(size: int, span: int) -> Kernel:
+    key_tile, q_tile, blocks = tile_size(KEPT, size), tile_size(span, size), span // 8
+    fetch_keys, fetch_queries = make_fetch(KEPT, size), make_fetch(span, size)
+    dot_rows, add_weighted = make_dot_rows(size, span), make_add_weighted(size, span)
+    hide_queries = make_hide_queries(span)
+    clear, store_sums, out_blocks = make_clear(size), make_store_sums(size), size // 8
 
     @cuda.jit(launch_bounds=(BLOCK, 2))
     def flash_key_gradient(
@@ -142,14 +122,13 @@ def make_key_gradient(size: int, stacks: int, span: int) -> Kernel:
         """A block keeps keys, and meets the queries of every head that shares them. A row of its scores is a key."""
         shared = cuda.shared.array(0, np.uint16, alignment=128)  # k and v, then two stages of q and dout
         notes = cuda.shared.array((2, span, 2), np.float32, alignment=16)  # two stages of each query's level and mean
-        weights = cuda.local.array((stacks, blocks, 4), np.float32)
-        dscores = cuda.local.array((stacks, blocks, 4), np.float32)
-        key_sums = cuda.local.array((stacks, out_blocks, 4), np.float32)
-        value_sums = cuda.local.array((stacks, out_blocks, 4), np.float32)
+        weights, dscores = cuda.local.array((blocks, 4), np.float32), cuda.local.array((blocks, 4), np.float32)
+        key_sums = cuda.local.array((out_blocks, 4), np.float32)
+        value_sums = cuda.local.array((out_blocks, 4), np.float32)
         (heads, sharers, width), queries = shape, q.shape[1]
         sequence, shared_head, number = my_head(len(q), divide_small(heads, sharers)[0])
-        first = number * kept
-        mine = first + my_first_row(stacks)
+        first = number * KEPT
+        mine = first + my_first_row()
         keys, lead = extent(q, k, None, causal)
         start = max(first - lead, 0)
         turns = sharers * ((queries - start + span - 1) // span)
@@ -187,13 +166,12 @@ def make_key_gradient(size: int, stacks: int, span: int) -> Kernel:
             for b in range(blocks):
                 for column in range(2):
                     its_level, its_mean = load_vector(notes, (stage, 8 * b + 2 * (my_lane() & 3) + column, 0), 2)
-                    for s in range(stacks):
-                        for i in range(column, 4, 2):
-                            weights[s, b, i] = exp2(weights[s, b, i] - its_level)
-                            dscores[s, b, i] = weights[s, b, i] * (dscores[s, b, i] - its_mean)
+                    for i in range(column, 4, 2):
+                        weights[b, i] = exp2(weights[b, i] - its_level)
+                        dscores[b, i] = weights[b, i] * (dscores[b, i] - its_mean)
             add_weighted(value_sums, weights, shared, now + q_tile)
             add_weighted(key_sums, dscores, shared, now)
-        wait_for_copies(0)
+        wait_for_copies(0)  # if there were no queries, the kept tiles are still on their way
         store_sums(dk, sequence, mine, keys, shared_head * width, (shared_head + 1) * width, key_sums)
         store_sums(dv, sequence, mine, keys, shared_head * width, (shared_head + 1) * width, value_sums)
 
