@@ -107,7 +107,7 @@ def draw_request(axes: Any, trace: Trace, touches: list[Touch]) -> None:
         axes.set(ylabel="bank", ylim=(-1.5, BANKS + 0.5))
     axes.scatter(lanes, heights, color=ORANGE if wasteful else BLUE, marker="x" if wasteful else "o", s=22)
     axes.set(xlabel="lane", xlim=(-1, 32), xticks=range(0, 32, 4))
-    axes.set_title(f"warp {touch.threads[0] >> 5}, first request: {title}", loc="left")
+    axes.set_title(f"warp {touch.threads[0] >> 5}, first request:\n{title}", loc="left")
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.grid(color="0.92")
     axes.set_axisbelow(True)

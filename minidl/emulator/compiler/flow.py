@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from numba.core import compiler, errors, ir
+from numba.core import bytecode, compiler, errors, interpreter, ir, postproc
 
 from minidl.emulator.errors import CompileError, Site
 
@@ -22,24 +22,34 @@ class Flow:
     order: list[Label]
     successors: dict[Label, list[Label]]
     live: dict[Label, set[str]]  # the variables whose values may yet be used, at the start of each block
+    loop_lines: dict[int, int]  # the line of each loop's `for` or `while`, by its first block
+
+
+def parse(function: FunctionType) -> dict[int, Any]:
+    if any(isinstance(each, CodeType) for each in function.__code__.co_consts):  # it defines a function of its own
+        return compiler.run_frontend(function, inline_closures=True).blocks
+    # These are the first steps of run_frontend, whose last fails on a `while True` with no way out.
+    identity = bytecode.FunctionIdentity.from_function(function)
+    return interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity)).blocks
 
 
 def read_flow(function: FunctionType) -> Flow:
     code = function.__code__
     try:
-        parsed = compiler.run_frontend(function, inline_closures=any(isinstance(c, CodeType) for c in code.co_consts))
+        blocks = parse(function)
     except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
         line = getattr(getattr(error, "loc", None), "line", None) or code.co_firstlineno
         if found := re.search(r"Raised from .* \((\d+)", str(error)):  # some errors give their line only in words
             line = int(found[1])
         reason = re.sub(r"\x1b\[\d+m|\. Raised from.*", "", str(error)).strip().splitlines()[0]
         raise CompileError(f"Numba cannot compile this: {reason}", Site(code.co_filename, line)) from None
-    loops = parsed.variable_lifetime.cfg.loops()
-    live: dict[Label, set[str]] = {**parsed.variable_lifetime.livemap, EXIT: {"$result"}}
+    lifetimes = postproc.VariableLifetime(blocks)
+    loops = lifetimes.cfg.loops()
+    live: dict[Label, set[str]] = {**lifetimes.livemap, EXIT: {"$result"}}
 
     # Every jump back to the top of a loop goes through one block at its bottom, where the threads wait for each other.
     successors: dict[Label, list[Label]] = {EXIT: []}
-    for label, block in parsed.blocks.items():
+    for label, block in blocks.items():
         targets: list[Any] = [EXIT] if isinstance(block.terminator, ir.Return) else block.terminator.get_targets()
         successors[label] = [("repeat", to) if to in loops and label in loops[to].body else to for to in targets]
     after = {label: set(targets) for label, targets in successors.items()}
@@ -54,7 +64,9 @@ def read_flow(function: FunctionType) -> Flow:
         ready = after.keys() - set().union(*after.values())
         order.append(min(ready, key=precedence))
         del after[order[-1]]
-    return Flow({label: block.body for label, block in parsed.blocks.items()}, order, successors, live)
+    statements = {label: block.body for label, block in blocks.items()}
+    lines = {top: min(each.loc.line for at in loop.body for each in statements[at]) for top, loop in loops.items()}
+    return Flow(statements, order, successors, live, lines)
 
 
 def precedence(label: Label) -> tuple[int, int]:

@@ -82,7 +82,7 @@ class Builder:
         self.owner = owner  # tells this compiled function from every other
         self.block = Block(site)
         self.site = site  # of the statement in hand
-        self.target = ""  # the variable that the statement's value is going to
+        self.names: dict[str, str] = {}  # for each register, the first variable of the source that it is given to
         self.variables = variables
 
     def hold(self, value: Any, type: Type) -> Value:

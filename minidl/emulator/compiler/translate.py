@@ -119,15 +119,14 @@ class Translator:
                 b.variables[name] = sequences.fetch_item(b, b.variables[name])
         if not isinstance(label, int):
             if label != EXIT:
-                b.block.repeats = True
+                b.block.repeats, b.block.site = True, b.site._replace(line=self.flow.loop_lines[label[1]])
                 for value in (each.value for each in statements if isinstance(each, ir.Assign)):
                     if isinstance(value, ir.Expr) and value.op == "iternext":
                         b.block.counter = value.value.name
             return b, targets
 
-        for statement, following in zip(statements, [*statements[1:], None], strict=True):
+        for statement in statements:
             b.site = self.site_of(statement)
-            b.target = following.target.name if isinstance(following, ir.Assign) else ""
             try:
                 targets = self.statement(b, statement, targets)
             except CompileError as error:
@@ -144,7 +143,10 @@ class Translator:
     def statement(self, b: Builder, statement: Any, targets: list[Label]) -> list[Label]:
         match statement:
             case ir.Assign():
-                b.variables[statement.target.name] = self.expression(b, statement.value)
+                name = statement.target.name
+                b.variables[name] = self.expression(b, statement.value)
+                if not name.startswith("$"):  # as Numba's temporaries do
+                    b.names.setdefault(b.variables[name].register, name.split(".")[0])
             case ir.SetItem():
                 operands = (statement.target, statement.index, statement.value)
                 rules.apply(b, operator.setitem, *(read(b, each) for each in operands))

@@ -42,15 +42,16 @@ def declare(space: str, b: Builder, shape: Value, dtype: Value, alignment: Value
     dynamic = space == "shared" and sizes == (0,)  # sized by the launch's `shared_bytes`
     if min(sizes) <= 0 and not dynamic:
         raise CompileError(f"a {space} array cannot have the shape {sizes}")
-    name = b.target.split(".")[0] if b.target[:1] not in "$" else f"cuda.{space}.array(…)"
     key = (b.owner, b.block.site, b.site, len(b.block.steps))  # each call in the source is one array
     if space == "shared":
         b.block.shared[key] = math.prod(sizes) * element.itemsize
 
     def work(group: Group) -> View:
+        name = b.names.get(array.register, f"cuda.{space}.array(…)")
         return group.batch.declare("dynamic" if dynamic else key, name, space, sizes, element, group.threads)
 
-    return b.act(work, ArrayType(element, len(sizes)))
+    array = b.act(work, ArrayType(element, len(sizes)))
+    return array
 
 
 RULES["cuda.shared.array"] = partial(declare, "shared")

@@ -143,7 +143,9 @@ def print_for_each_thread(b: Builder, *args: Value) -> Value:
             raise CompileError(f"a kernel can print numbers, strings and tuples of them, but not {each.type}")
 
     def as_text(value: Any) -> str:
-        return f"({', '.join(map(as_text, value))})" if isinstance(value, tuple) else str(value)
+        if isinstance(value, tuple):
+            return f"({', '.join(map(as_text, value))}{',' * (len(value) == 1)})"
+        return str(value)
 
     def work(group: Group, *values: Any) -> None:
         for position in range(len(group.threads)):
