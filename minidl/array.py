@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import ml_dtypes
 import numpy as np
@@ -48,6 +48,8 @@ class Storage:
     """A block of a device's memory, which goes back to the pool when its last array is gone."""
 
     __slots__ = ("block", "device", "home", "rounded", "serial", "shared", "version")
+    # Blocks in use, by serial. Without this, the garbage collector would free one whose storage died in a cycle.
+    lent: ClassVar[dict[int, Any]] = {}
 
     def __init__(self, size: int, device: Device) -> None:
         size = block_size(size)
@@ -55,13 +57,14 @@ class Storage:
         self.home = device.pool[size]
         self.device = device
         self.serial = next(serial_numbers)  # tells which of two storages is the older
+        self.lent[self.serial] = self.block
         self.version = 0  # counts the writes, so that the tape can tell when a saved value has changed
         self.shared = False  # once true, it must be copied before it can become a tensor's `grad`
         self.rounded: tuple[Array, tuple[int, int]] | None = None  # a bfloat16 copy, and when it was made
 
     def __del__(self) -> None:
         if hasattr(self, "home"):  # it has none if the memory ran out
-            self.home.append(self.block)
+            self.home.append(self.lent.pop(self.serial))
 
 
 class Array:

@@ -1,8 +1,9 @@
 """Train a language model on text, and print a sample of what it writes."""
 
 import json
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 import minidl
@@ -21,7 +22,7 @@ def setting(text: str) -> tuple[str, Any]:
     """`experts=4`, `norm=layer`, `qk_norm=false` or `dense_layers=0,1`."""
     key, equals, value = text.partition("=")
     if not equals:
-        raise ArgumentTypeError(f"expected KEY=VALUE, such as experts=4, got {text!r}")
+        raise ValueError(f"--set takes KEY=VALUE, such as experts=4, and {text!r} is neither that nor a file")
     for spelling in value.lower().replace("none", "null"), f"0{value}", f"[{value}]":  # JSON has no .5
         try:
             return key.strip(), json.loads(spelling)
@@ -34,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("text", nargs="*", metavar="TEXT", help="text files or folders of them (default: text that came with Python)")
     add("--preset", choices=PRESETS, help="the model's size (default: tiny)")
-    add("--set", type=setting, nargs="+", action="extend", default=[], dest="settings", metavar="KEY=VALUE",
+    add("--set", nargs="+", action="extend", default=[], dest="settings", metavar="KEY=VALUE",
         help="change a field of the model's Config, such as experts=0 or norm=layer")  # fmt: skip
     add("--from", dest="from_model", metavar="MODEL", help="fine-tune the model in this folder, or with this Hub id")
     add("--steps", type=int, default=750, metavar="N", help="optimizer steps (default: %(default)s)")
@@ -51,8 +52,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
+    texts = [word for word in options.settings if "=" not in word and Path(word).exists()]  # --set k=1 book.txt
+    settings = dict(setting(word) for word in options.settings if word not in texts)
     device = choose_device(options.device).name
-    chosen = vars(options) | {"settings": dict(options.settings), "device": device}
+    chosen: dict[str, Any] = vars(options) | {"text": options.text + texts, "settings": settings, "device": device}
     del chosen["command"]
     folder = minidl.train(**chosen)
 

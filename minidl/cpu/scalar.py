@@ -50,7 +50,7 @@ def polynomial_exp(x: float32) -> float32:
 exp = for_type(types.float32, polynomial_exp, math.exp)
 
 
-def polynomial_erf(x: float32) -> float32:
+def polynomial_erf(x: float32) -> Any:
     """Formula 7.1.26 of Abramowitz and Stegun's Handbook of Mathematical Functions, good to 1.5e-7."""
     t = float32(1) / (float32(1) + float32(0.3275911) * abs(x))
     series = float32(1.421413741) + t * (float32(-1.453152027) + t * float32(1.061405429))

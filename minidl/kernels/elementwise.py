@@ -21,7 +21,7 @@ def elementwise(out: ndarray, formula: Callable, *operands: ndarray | np.generic
     """
     function = getattr(scalar, formula.__name__)
     for i in range(len(out)):
-        out[i] = function(*(operand[i] if operand.ndim else operand for operand in operands))
+        out[i] = function(*(operand[i] if isinstance(operand, ndarray) else operand for operand in operands))
 
 
 @contract(outputs=1)

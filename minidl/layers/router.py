@@ -1,7 +1,7 @@
 """The router, which chooses each token's experts, and the losses that keep its choices healthy."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from minidl import ops
 from minidl.array import BOOL
@@ -13,6 +13,14 @@ from minidl.ops.probabilities import log_sum_exp
 from minidl.ops.products import linear
 from minidl.ops.routing import count_routes
 from minidl.tensor import Tensor
+
+
+class Pass(NamedTuple):
+    logits: Tensor  # (tokens, experts)
+    probabilities: Tensor
+    choices: Tensor  # (tokens, k)
+    mask: Tensor | None  # (tokens, 1)
+    tokens: Any  # how many count, and at least 1
 
 
 class Router(Layer):
@@ -42,30 +50,47 @@ class Router(Layer):
         self._last = logits, probabilities, choices
         return weights / weights.sum(-1, keepdims=True) if self.renormalize else weights, choices
 
-    def _last_pass(self) -> list[Tensor]:
+    def _last_pass(self, mask: Any = None) -> Pass:
+        """One row for each token. Where `mask` is false, a token has no probabilities and makes no choices."""
         if self._last is None:
             raise RuntimeError("Router: there has been no forward pass yet")
-        return [x.reshape(-1, x.shape[-1]) for x in self._last]
+        logits, probabilities, choices = (x.reshape(-1, x.shape[-1]) for x in self._last)
+        if mask is None:
+            return Pass(logits, probabilities, choices, None, max(len(logits), 1))
+        mask = checks.beside("router_losses", "mask", mask, logits, BOOL)
+        if mask.size != len(logits):
+            raise ValueError(f"router_losses: a mask of shape {mask.shape} does not fit {len(logits)} tokens")
+        mask, tokens = mask.reshape(-1, 1), mask.sum()
+        probabilities, choices = ops.where(mask, probabilities, 0), ops.where(mask, choices, -1)
+        return Pass(logits, probabilities, choices, mask, ops.where(tokens > 0, tokens, 1))
 
     @property
     def load(self) -> Tensor:
         """(experts,) how many routes went to each expert in the last forward pass."""
-        return count_routes(self._last_pass()[2], self.experts)
+        return count_routes(self._last_pass().choices, self.experts)
 
-    def _losses(self, mask: Any) -> tuple[Tensor, Tensor]:
-        logits, probabilities, choices = self._last_pass()
-        squares = log_sum_exp(logits) ** 2  # (tokens, 1)
-        tokens: Any = max(len(logits), 1)
-        if mask is not None:
-            mask = checks.beside("router_losses", "mask", mask, logits, BOOL)
-            if mask.size != len(logits):
-                raise ValueError(f"router_losses: a mask of shape {mask.shape} does not fit {len(logits)} tokens")
-            mask, tokens = mask.reshape(-1, 1), mask.sum()
-            probabilities, squares = ops.where(mask, probabilities, 0), ops.where(mask, squares, 0)
-            choices, tokens = ops.where(mask, choices, -1), ops.where(tokens > 0, tokens, 1)
-        # The load says which experts are busy, and their probabilities give the gradient a way to lower it.
-        balance = (count_routes(choices, self.experts) * probabilities.sum(0)).sum() * self.experts / (tokens * tokens)
-        return balance, squares.sum() / tokens
+
+def routers_in(net: Layer) -> list[Router]:
+    return [layer for layer in net.sublayers() if isinstance(layer, Router)]
+
+
+def balance_loss(routers: list[Router], mask: Any = None) -> Tensor:
+    """The load says which experts are busy, and their probabilities give the gradient a way to lower it."""
+    terms = []
+    for router in routers:
+        last = router._last_pass(mask)
+        factor = router.experts / (last.tokens * last.tokens * len(routers))
+        terms.append(last.probabilities.sum(0) * count_routes(last.choices, router.experts) * factor)
+    return ops.concat(terms).sum()
+
+
+def z_loss(routers: list[Router], mask: Any = None) -> Tensor:
+    terms = []
+    for router in routers:
+        last = router._last_pass(mask)
+        squares = log_sum_exp(last.logits) ** 2  # (tokens, 1)
+        terms.append((squares if last.mask is None else ops.where(last.mask, squares, 0)).sum() / last.tokens)
+    return ops.stack(terms).mean()
 
 
 def router_losses(net: Layer, mask: Any = None) -> tuple[Tensor, Tensor]:
@@ -75,9 +100,7 @@ def router_losses(net: Layer, mask: Any = None) -> tuple[Tensor, Tensor]:
     even, and E when the router has collapsed. z = mean(logsumexp(logits)²) keeps the logits small.
     `mask` is false for the tokens that are padding.
     """
-    losses = [layer._losses(mask) for layer in net.sublayers() if isinstance(layer, Router)]
-    if not losses:
-        zero = zeros(device=next((parameter.device for parameter in net.parameters()), "cpu"))
-        return zero, zero.clone()
-    balance, z = zip(*losses, strict=True)
-    return ops.stack(balance).mean(), ops.stack(z).mean()
+    if routers := routers_in(net):
+        return balance_loss(routers, mask), z_loss(routers, mask)
+    zero = zeros(device=next((parameter.device for parameter in net.parameters()), "cpu"))
+    return zero, zero.clone()

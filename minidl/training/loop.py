@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from minidl.training.progress import patient_interrupt, progress_bar, say
 from minidl.training.step import Step, make_optimizer, mean_loss
 
 VALIDATE_EVERY = 100  # steps
+BURST_SECONDS = 0.05
 GLANCE = 8  # batches' worth of tokens in a validation along the way
 FINAL_TOKENS = 1_000_000  # at most, in the last one
 
@@ -54,39 +56,42 @@ class Run:
                 raise FloatingPointError(f"{error}. {kept}. Try a lower --lr") from None
 
     def take_steps(self, log: Log) -> None:
-        step, first = Step(self.model, self.optimizer, self.slices, self.precision), self.saved + 1
-        tokens = self.batches.size * self.batches.context
-        with patient_interrupt() as interrupted, progress_bar(self.saved, self.steps) as bar:
-            for number in range(first, self.steps + 1):
-                lr = warmup_cosine(number, self.steps, self.lr)
-                metrics = {"step": number, **step(self.batches.at(number), lr), "lr": lr}
-                if not math.isfinite(metrics["loss"] + metrics["grad_norm"]):
-                    raise FloatingPointError(
-                        f"at step {number} the loss is {metrics['loss']} and the gradients' norm {metrics['grad_norm']}"
-                    )
-                if number == first:
-                    bar.unpause()  # compiling says nothing about the time that is left
-                if number == self.steps or number % VALIDATE_EVERY == 0:
-                    metrics["val_loss"] = self.validate(FINAL_TOKENS if number == self.steps else GLANCE * tokens)
-                log.write(metrics | {"seconds": round(time.perf_counter() - self.began, 4)})
-                rate = (bar.format_dict["rate"] or 0) * tokens
-                bar.set_postfix_str(f"loss {metrics['loss']:.3f}" + f", {rate:,.0f} tokens/s" * (rate > 0), False)
-                bar.update()
+        step = Step(self.model, self.optimizer, self.slices, self.precision)
+        done, tokens = self.saved, self.batches.size * self.batches.context
+        with patient_interrupt() as interrupted, progress_bar(done, self.steps) as bar:
+            while done < self.steps:
+                # A card works through a few steps while the host queues the next, and is waited for only after them.
+                burst = int(BURST_SECONDS / bar.pace) if bar.pace and step.device.name == "cuda" else 0
+                pause = min(self.steps, *(done - done % every + every for every in (VALIDATE_EVERY, self.save_every)))
+                numbers = range(done + 1, min(done + 1 + burst, pause) + 1)
+                rates = [warmup_cosine(number, self.steps, self.lr) for number in numbers]
+                reports = [step.launch(self.batches.at(n), lr) for n, lr in zip(numbers, rates, strict=True)]
+                for done, lr, report in zip(numbers, rates, reports, strict=True):
+                    metrics = self.complete({"step": done, **step.read(report), "lr": lr})
+                    log.write(metrics)
+                    bar.advance(metrics["loss"], tokens)
 
                 stopping = interrupted.is_set()
-                if stopping or number == self.steps or number % self.save_every == 0:
+                if stopping or done == self.steps or done % self.save_every == 0:
                     log.sync()
-                    self.save(number)
+                    self.save(done)
                 if stopping:
-                    say(f"Stopped after step {number}, and saved. Repeat the command with --resume to carry on.")
+                    say(f"Stopped after step {done}, and saved. Repeat the command with --resume to carry on.")
                     raise KeyboardInterrupt
 
-    def validate(self, most: int) -> float:
-        rows = -(-self.batches.size // self.slices)
-        loss = mean_loss(self.model, in_order(self.held_out, rows, self.batches.context, most), self.precision)
-        if not math.isfinite(loss):
-            raise FloatingPointError(f"the validation loss is {loss}")
-        return loss
+    def complete(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        """Check a step's results, and add the validation loss if it is due."""
+        step, loss, norm = metrics["step"], metrics["loss"], metrics["grad_norm"]
+        if not math.isfinite(loss + norm):
+            raise FloatingPointError(f"at step {step} the loss is {loss} and the gradients' norm {norm}")
+        if step == self.steps or step % VALIDATE_EVERY == 0:
+            size, context = self.batches.size, self.batches.context
+            most = FINAL_TOKENS if step == self.steps else GLANCE * size * context
+            batches = in_order(self.held_out, -(-size // self.slices), context, most)
+            metrics["val_loss"] = mean_loss(self.model, batches, self.precision)
+            if not math.isfinite(metrics["val_loss"]):
+                raise FloatingPointError(f"after step {step} the validation loss is {metrics['val_loss']}")
+        return metrics | {"seconds": round(time.perf_counter() - self.began, 4)}
 
     def save(self, step: int) -> None:
         checkpoint.save(self.folder / STATE, self.model, self.optimizer, step, time.perf_counter() - self.began)

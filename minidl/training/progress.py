@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,7 +20,7 @@ def say(message: str) -> None:
 @contextmanager
 def while_compiling(show: Callable[[str], None]) -> Iterator[None]:
     """Explain the first run's pause, and give `show` each kernel's name as its turn comes."""
-    seen = []
+    seen: list[logging.LogRecord] = []
 
     def notice(record: logging.LogRecord) -> bool:
         if not seen:
@@ -38,13 +39,30 @@ def while_compiling(show: Callable[[str], None]) -> Iterator[None]:
         compiling.setLevel(level)
 
 
+class Bar(tqdm):
+    pace = 0.0  # seconds a step, once that is known
+    warm: float | None = None  # when the first step ended. It waits for the compiler, so it says nothing of the pace
+
+    def advance(self, loss: float, tokens: int) -> None:
+        """Count a step of so many tokens."""
+        text = f"loss {loss:.3f}"
+        if self.warm is None:
+            self.warm = time.perf_counter()
+        else:
+            self.pace = (time.perf_counter() - self.warm) / (self.n - self.initial)
+            left = self.format_interval((self.total - self.n - 1) * self.pace)
+            text += f", {tokens / self.pace:,.0f} tokens/s, {left} left"
+        self.set_description_str(text, refresh=False)
+        self.update()
+
+
 @contextmanager
-def progress_bar(done: int, steps: int) -> Iterator[tqdm]:
+def progress_bar(done: int, steps: int) -> Iterator[Bar]:
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # a log file wants a line only now and then
-    layout = "step {n}/{total} |{bar}| {remaining} left{postfix}"
+    layout = "step {n}/{total} |{bar}| {desc}"
     with (
-        tqdm(initial=done, total=steps, bar_format=layout, mininterval=0.2 if watched else 10, miniters=1) as bar,
-        while_compiling(lambda name: bar.set_postfix_str(f"compiling {name}", refresh=watched)),
+        Bar(initial=done, total=steps, bar_format=layout, mininterval=0.2 if watched else 10, miniters=1) as bar,
+        while_compiling(lambda name: bar.set_description_str(f"compiling {name}", refresh=watched)),
     ):
         yield bar
 

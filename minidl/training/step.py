@@ -1,15 +1,17 @@
 """One step of training: forward, backward, clip, update."""
 
 from collections.abc import Iterable
+from functools import reduce
+from itertools import chain
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from minidl import ops
-from minidl.array import FLOAT32, INT64
-from minidl.creation import zeros
+from minidl.array import FLOAT32
 from minidl.graph import Graph
-from minidl.layers import Router, router_losses
+from minidl.layers.router import balance_loss, routers_in, z_loss
 from minidl.models import Transformer
 from minidl.ops import checks
 from minidl.optim import AdamW
@@ -24,9 +26,8 @@ MAX_NORM = 1.0
 
 def make_optimizer(model: Transformer) -> AdamW:
     """Only matrices decay: a norm's weight belongs near 1, and a bias is too small to overfit with."""
-    matrices, vectors = [], []
-    for name, parameter in model.named_parameters():
-        (matrices if parameter.ndim > 1 and name.endswith("weight") else vectors).append(parameter)
+    matrices = [p for name, p in model.named_parameters() if p.ndim > 1 and name.endswith("weight")]
+    vectors = [p for name, p in model.named_parameters() if p.ndim == 1 or name.endswith("bias")]
     return AdamW([{"params": matrices}, {"params": vectors, "weight_decay": 0.0}], betas=(0.9, 0.95), weight_decay=0.1)
 
 
@@ -38,57 +39,72 @@ class Step:
 
     def __init__(self, model: Transformer, optimizer: AdamW, slices: int = 1, precision: Any = FLOAT32) -> None:
         self.model, self.optimizer, self.slices, self.precision = model, optimizer, slices, precision
-        self.routers = [layer for layer in model.sublayers() if isinstance(layer, Router)]
+        self.routers = routers_in(model)
         self.device = model.embedding.weight.array.device
         self.bad_index = Tensor.wrap(checks.fault_flag(self.device))
         self.bad_index.array.write(np.zeros(1))
-        self.batch: Tensor | None = None  # (2, B, T): the inputs and the targets, where the graph will look for them
+        self.inputs: list[list[Tensor]] = []  # each slice's inputs, targets and share, where the graph looks for them
         self.graph: Graph[Tensor] | None = None
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Any]:
+        return self.read(self.launch(batch, lr))
+
+    def launch(self, batch: Batch, lr: float) -> Tensor:
+        """Set the step going, and return its report. Only reading that waits for a card, so steps can queue up."""
         self.optimizer.lr = lr
-        if self.batch is None:
-            self.batch = Tensor(np.stack(batch), dtype=INT64, device=self.device.name)
-            report = self.work(self.batch)
-        else:
-            self.batch.array.write(np.stack(batch))
-            if self.graph is None:
-                self.optimizer.zero_grad()  # so that the graph can have the gradients' memory
-                self.graph = Graph(lambda: self.work(self.batch), self.device)  # type: ignore[arg-type]
-            self.optimizer._advance()
-            report = self.graph()
-        loss, balance, norm, bad_index, *loads = report.tolist()  # the one moment when the host waits for the device
+        slices = list(zip(*(np.array_split(part, self.slices) for part in batch), strict=True))
+        counts = np.array([(targets != IGNORED).sum() for _, targets in slices])
+        shares = counts / max(counts.sum(), 1)  # so that every token weighs the same, whichever slice it is in
+        values = [(*pair, share) for pair, share in zip(slices, shares, strict=True)]
+        if not self.inputs:
+            self.inputs = [[Tensor(x, device=self.device.name) for x in parts] for parts in values]
+            return self.work()
+        for tensor, new in zip(chain(*self.inputs), chain(*values), strict=True):
+            tensor.array.write(new)
+        if self.graph is None:
+            self.optimizer.zero_grad()  # so that the graph can have the gradients' memory
+            self.graph = Graph(self.work, self.device)
+        self.optimizer._advance()
+        return self.graph().clone()  # the next replay will overwrite the graph's own
+
+    def read(self, report: Tensor) -> dict[str, Any]:
+        norm, bad_index, loss, *routing = report.tolist()
         if bad_index:
             raise IndexError(f"the batch holds a token id outside 0 to {self.model.config.vocabulary - 1}")
         results = {"loss": loss, "grad_norm": norm}
         if self.routers:
-            results |= {"balance": balance, "load": np.reshape(loads, (len(self.routers), -1)).astype(int).tolist()}
+            results |= {
+                "balance": routing[0],
+                "load": np.array(routing[1:], int).reshape(len(self.routers), -1).tolist(),
+            }
         return results
 
-    def work(self, batch: Tensor) -> Tensor:
-        """Returns (loss, balancing loss, the gradients' norm, whether an index was bad, each router's load...)."""
-        config, counted = self.model.config, (batch[1] != IGNORED).sum()
-        loss, balance, load = (zeros(size, device=batch.device) for size in (1, 1, len(self.routers) * config.experts))
+    def work(self) -> Tensor:
+        """Returns the gradients' norm, whether an index was bad, and the sum of what `add_gradients` returned."""
         self.optimizer.zero_grad()
-        for rows in np.array_split(np.arange(batch.shape[1]), self.slices):
-            inputs, targets = batch[:, rows[0] : rows[-1] + 1]
-            share = (targets != IGNORED).sum() / ops.where(counted > 0, counted, 1)
-            with autocast(self.precision):
-                slice_loss = ops.cross_entropy(self.model(inputs), targets) * share
-            slice_balance, z = (part * share for part in router_losses(self.model))
-            total = slice_loss + config.balance_weight * slice_balance
-            (total + config.z_weight * z if config.z_weight else total).backward()
-            loss, balance = loss + slice_loss.detach(), balance + slice_balance.detach()
-            if self.routers:
-                load = load + ops.concat([router.load for router in self.routers])
-
+        sums = reduce(add, (self.add_gradients(*parts) for parts in self.inputs))
         norm = norm_of([p.grad for p in self.model.parameters() if p.grad is not None]).reshape(1)
-        # A scale of NaN tells AdamW to leave the weights alone. Zero times infinity is NaN too.
-        scale = ops.where(self.bad_index > 0, np.nan, clipping_scale(norm, MAX_NORM) + 0 * (norm + loss))
+        # A scale of NaN tells AdamW to leave the weights alone.
+        scale = ops.where((self.bad_index == 0) & (norm < np.inf), clipping_scale(norm, MAX_NORM), np.nan)
         if self.device.captured is None:
             self.optimizer._advance()  # this half of its step is the host's, and so cannot be captured
         self.optimizer._update(scale)
-        return ops.concat([loss, balance, norm, self.bad_index, load])
+        return ops.concat([norm, self.bad_index, sums])
+
+    def add_gradients(self, inputs: Tensor, targets: Tensor, share: Tensor) -> Tensor:
+        """Forward and backward for one slice. Returns its shares of the loss and the balancing loss, and the loads."""
+        config = self.model.config
+        with autocast(self.precision):
+            losses = [ops.cross_entropy(self.model(inputs), targets)]
+        total = losses[0]
+        if self.routers:
+            losses.append(balance_loss(self.routers))
+            total = total + config.balance_weight * losses[1]
+            if config.z_weight:
+                total = total + config.z_weight * z_loss(self.routers)
+        total.backward(share)
+        with no_grad():
+            return ops.concat([ops.stack(losses) * share, *(router.load for router in self.routers)])
 
 
 @no_grad()

@@ -1,0 +1,157 @@
+"""The step that `minidl train` runs, beside PyTorch's: forward, backward, clipping and AdamW, on fresh batches.
+
+    python benchmarks/training_step.py [--preset tiny] [--device cpu] [--set KEY=VALUE ...] [--variants NAME ...]
+
+All start from the same weights and see the same batches, in float32 on the CPU and bfloat16 on a card. Their first
+losses must agree before anything is timed.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from contest import contest, process_bytes, processor
+
+LR, CHECKED_STEPS, TURN_SECONDS = 3e-4, 4, 0.5
+VARIANTS = {
+    "cpu": ["minidl", "eager", "eager-loop", "compile", "compile-loop"],
+    "cuda": ["minidl", "minidl-no-hopper", "eager", "compile+graph"],
+}
+
+
+class Contestant:
+    """A subclass has `launch(ids)`, which starts a step, and `losses(launched)`, which waits for some."""
+
+    launch: Any
+    losses: Any
+
+    def __init__(self, config: dict[str, Any], batch_size: int) -> None:
+        self.generator, self.shape = np.random.default_rng(0), (batch_size, config["context"] + 1)
+        self.vocabulary, self.count, self.baseline = config["vocabulary"], 1, process_bytes("VmRSS")
+
+    def steps(self, count: int) -> list[float]:
+        # Tokens are as unequal as a text's, so that there is something to learn and the losses tell a wrong step.
+        batches = ((self.vocabulary ** self.generator.random(self.shape)).astype(np.int64) for _ in range(count))
+        return self.losses([self.launch(ids) for ids in batches])
+
+    def warm_up(self) -> list[float]:
+        return [self.steps(1)[0] for _ in range(CHECKED_STEPS)]
+
+    def turn(self) -> float:
+        start = time.perf_counter()
+        self.steps(self.count)
+        seconds = (time.perf_counter() - start) / self.count
+        self.count = max(1, min(int(TURN_SECONDS / seconds), 50))
+        return seconds
+
+    def peak_bytes(self) -> int:
+        return process_bytes() - self.baseline
+
+
+class Minidl(Contestant):
+    def __init__(self, config: dict[str, Any], batch_size: int, device: str, folder: Path, variant: str) -> None:
+        os.environ["MINIDL_HOPPER"] = "0" if variant == "minidl-no-hopper" else "1"
+        from minidl import models
+        from minidl.array import Array
+        from minidl.dispatch import get_device
+        from minidl.layers.initial import blank_parameters
+        from minidl.training.step import Step, make_optimizer
+
+        place, self.sizes = get_device(device), []
+        super().__init__(config, batch_size)
+        if device == "cuda":
+            allocate = place.allocate
+            place.allocate = lambda size: self.sizes.append(size) or allocate(size)
+        with blank_parameters():
+            model = models.Transformer(models.Config(**config))
+        for name, parameter in model.named_parameters():
+            parameter.array = Array.from_numpy(np.load(folder / f"{name}.npy"), place)
+        self.step = Step(model, make_optimizer(model), precision="bfloat16" if device == "cuda" else "float32")
+
+    def launch(self, ids: np.ndarray) -> Any:
+        return self.step.launch((ids[:, :-1], ids[:, 1:]), LR)
+
+    def losses(self, launched: list[Any]) -> list[float]:
+        return [self.step.read(report)["loss"] for report in launched]
+
+    def peak_bytes(self) -> int:
+        return sum(self.sizes) or super().peak_bytes()  # on a card: every block that it ever took
+
+
+class Torch(Contestant):
+    def __init__(self, config: dict[str, Any], batch_size: int, device: str, folder: Path, variant: str) -> None:
+        import torch
+        import torch_model
+
+        super().__init__(config, batch_size)
+        self.torch, self.capture = torch, torch_model.captured if "graph" in variant else None
+        if device == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream())  # what is to be captured must not warm up on the default stream
+        weights = {path.stem: torch.from_numpy(np.load(path)) for path in folder.glob("*.npy")}
+        self.ids = torch.zeros(self.shape, dtype=torch.int64, device=device)
+        self.step = torch_model.make_step(SimpleNamespace(**config), weights, self.ids, variant, LR)
+
+    def warm_up(self) -> list[float]:
+        losses = super().warm_up()
+        if self.capture:
+            self.step = self.capture(self.step)
+        return losses
+
+    def launch(self, ids: np.ndarray) -> Any:
+        host = self.torch.from_numpy(ids)
+        self.ids.copy_(host.pin_memory() if self.ids.is_cuda else host, non_blocking=True)
+        return self.step()
+
+    def losses(self, launched: list[Any]) -> list[float]:
+        return [launched[-1].item()]
+
+    def peak_bytes(self) -> int:
+        return self.torch.cuda.max_memory_allocated() if self.ids.is_cuda else super().peak_bytes()
+
+
+def main() -> None:
+    from minidl import models, seed
+    from minidl.cli.train import setting
+    from minidl.training.command import RECIPES
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--preset", choices=RECIPES, default="tiny")
+    parser.add_argument("--device", choices=VARIANTS, default="cpu")
+    parser.add_argument("--set", nargs="+", type=setting, default=[], metavar="KEY=VALUE")
+    parser.add_argument("--batch-size", type=int)
+    parser.add_argument("--variants", nargs="+", help=f"by default {VARIANTS}")
+    parser.add_argument("--turns", type=int, default=9)
+    options = parser.parse_args()
+    config = models.Config.preset(options.preset, **dict(options.set))
+    batch_size = options.batch_size or RECIPES[options.preset][0]
+
+    def verify(losses: dict[str, list[float]]) -> None:
+        for name, theirs in losses.items():
+            tolerance = 1e-3 if options.device == "cpu" else 2e-2
+            np.testing.assert_allclose(theirs, losses["minidl"], 0, tolerance, equal_nan=False, err_msg=name)
+        print("losses agree:", *(f"{loss:.3f}" for loss in losses["minidl"]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        seed(0)
+        for name, parameter in models.Transformer(config).named_parameters():
+            np.save(Path(folder, f"{name}.npy"), parameter.numpy())
+        shared = asdict(config), batch_size, options.device, Path(folder)
+        names = options.variants or VARIANTS[options.device]
+        entries = {name: (Minidl if name.startswith("minidl") else Torch, *shared, name) for name in names}
+        results = contest(entries, verify, options.turns)
+    print(f"{options.preset} on {options.device} ({processor()})")
+    for name, (seconds, peak) in results.items():
+        ratio = seconds / results["minidl"][0]
+        print(
+            f"{name:18} {seconds * 1e3:9.2f} ms   {ratio:5.2f} x minidl's time   {peak / 2**20:8,.0f} MiB at the peak"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+import pytest
+import transformers
+
+from minidl import models
+from minidl.models.tokenizer import byte_tokenizer, learn_tokenizer
+from minidl.training.text import language_reference
+from tests.small_models import small_model
+
+TEXT = " In 2024, 1234567 cafe\u0301s . Isn't\tit 日本語? 👩‍👩‍👧 <|endoftext|>\n\n\0  "
+
+
+@pytest.fixture(params=["bytes", "learned"])
+def tokenizer(request):
+    return byte_tokenizer() if request.param == "bytes" else learn_tokenizer([*language_reference(), TEXT * 50], 600)
+
+
+def test_a_bytes_id_is_the_byte():
+    text = "".join(map(chr, [*range(0x800), 0xFFFD, 0x1F600]))
+    assert byte_tokenizer().encode(text) == list(text.encode())
+
+
+def test_transformers_gives_the_same_ids(tokenizer, tmp_path):
+    small_model(vocabulary=600).save(tmp_path)
+    tokenizer.save(tmp_path)
+    ours, theirs = models.load_tokenizer(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    ids = ours.encode(TEXT)
+    assert ids == theirs(TEXT).input_ids == tokenizer.encode(TEXT)
+    assert ours.decode(ids) == theirs.decode(ids) == TEXT
+
+
+def test_streamed_text_comes_in_whole_characters(tokenizer):
+    pieces = list(tokenizer.decode_stream(tokenizer.encode(TEXT + "ж"), after=tokenizer.encode("é")))
+    assert "".join(pieces) == TEXT + "ж" and len(pieces) > 10
+
+
+def test_a_stream_survives_bytes_that_are_not_text():
+    assert list(byte_tokenizer().decode_stream([97, 0xFF, 98, *"é".encode(), 0xE6])) == ["a", "\ufffdb", "é"]
+
+
+def test_the_chat_template_is_the_models_own_and_is_kept_in_a_sandbox(tmp_path):
+    byte_tokenizer().save(tmp_path)
+    with pytest.raises(ValueError, match="no chat template"):
+        models.load_tokenizer(tmp_path).encode_chat("Hello")
+    template = (
+        "{% for m in messages %}\n  {% if m.role %}<{{ m.role }}>{{ m.content | tojson }}{% endif %}\n{% endfor %}"
+    )
+    (tmp_path / "chat_template.jinja").write_text(template + "{% if add_generation_prompt %}<answer>{% endif %}")
+    messages = [{"role": "user", "content": "{{ 1 + 1 }} <é>"}]
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(
+        messages, add_generation_prompt=True, return_dict=False
+    )
+    assert models.load_tokenizer(tmp_path).encode_chat(messages[0]["content"]) == expected
+    (tmp_path / "chat_template.jinja").write_text("{{ messages.__class__.__mro__ }}")
+    with pytest.raises(ValueError, match="unsafe"):
+        models.load_tokenizer(tmp_path).encode_chat("Hello")
