@@ -23,8 +23,8 @@ ONLY_PRANGE = dict.fromkeys(["comprehension", "reduction", "inplace_binop", "set
 
 # Below this many elements, waking the other threads costs more than it saves, and compiles three times as slowly.
 threads_from: float = 1 << 14
-# A thread that finishes first spins while it waits for the others: by default for milliseconds. On a laptop that is busy
-# with something else, it then holds the very core that they need.
+# A thread that finishes first spins while it waits for the others: by default for milliseconds. On a laptop that is
+# busy with something else, it then holds the very core that they need.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 one_caller = threading.Lock()  # one of Numba's threading layers aborts if two Python threads enter it
 
@@ -47,22 +47,29 @@ def inlined(function: Callable[..., Any]) -> Any:
     return helper(function, forceinline=True, fastmath={"contract"})
 
 
-def compile_lazily(function: Any, name: str, **options: Any) -> Any:
-    # Machine code is linked by name, so each variant of a function needs a name of its own.
+def renamed(function: Any, name: str) -> Any:
+    """Machine code is linked by name, so each variant of a function needs a name of its own."""
     copy = FunctionType(function.__code__, function.__globals__, name, None, function.__closure__)
     copy.__qualname__ = name
-    dispatcher = njit(copy, **OPTIONS, **options)
-    dispatcher._cache = KernelCache(function.__module__, name)
+    return copy
+
+
+def compile_lazily(function: Any, name: str, source: str, **options: Any) -> Any:
+    dispatcher = njit(renamed(function, name), **OPTIONS, **options)
+    dispatcher._cache = KernelCache(source, name)
     return dispatcher
 
 
-def kernel(function: Callable[..., None], name: str = "") -> Callable[..., None]:
-    """Compile `function` on first use. Its `prange` loop is shared among the cores if any of its arrays is large."""
-    name = name or function.__name__
-    serial = compile_lazily(function, name)
+def kernel(function: Callable[..., None], name: str = "", source: str | None = None) -> Callable[..., None]:
+    """Compile `function` on first use. Its `prange` loop is shared among the cores if any of its arrays is large.
+
+    It is compiled again after an edit to the module `source`, by default its own, or to any that this imports.
+    """
+    name, source = name or function.__name__, source or function.__module__
+    serial = compile_lazily(function, name, source)
     if "prange" not in function.__code__.co_names:
         return serial
-    parallel = compile_lazily(function, f"{name}_threaded", parallel=dict(ONLY_PRANGE))
+    parallel = compile_lazily(function, f"{name}_threaded", source, parallel=dict(ONLY_PRANGE))
 
     def call(*args: Any) -> None:
         for arg in args:

@@ -29,9 +29,9 @@ INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, size: int = VECTOR_BYTES) -> None:
         self.dtype = dtype
-        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        self.lanes = size * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype}, {self.lanes})")
 
     def llvm_type(self) -> Any:
@@ -46,14 +46,25 @@ class VectorModel(models.PrimitiveModel):
 
 def call_llvm(builder: Any, name: str, vector: Vector, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+    full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}" + ".p0" * name.startswith("masked")
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
 
 
-def address(context: Any, builder: Any, row: Any, value: Any) -> Any:
-    return builder.bitcast(
-        context.make_array(row)(context, builder, value).data, Vector(row.dtype).llvm_type().as_pointer()
-    )
+def repeated(builder: Any, number: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, count)(None), number, INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT32, count)(None))
+
+
+class Place:
+    """The start of a row, as the place of a Vector."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, row: Any, vector: Vector) -> None:
+        array = context.make_array(kind)(context, builder, row)
+        self.address = builder.bitcast(array.data, vector.llvm_type().as_pointer())
+        length = builder.extract_value(array.shape, 0)
+        self.is_whole = builder.icmp_signed(">=", length, length.type(vector.lanes))
+        positions = ir.VectorType(INT32, vector.lanes)(list(range(vector.lanes)))
+        self.inside = builder.icmp_signed("<", positions, repeated(builder, builder.trunc(length, INT32), vector.lanes))
 
 
 @intrinsic
@@ -63,37 +74,70 @@ def lanes(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def load(_: Any, row: Any) -> Any:
-    """The Vector that begins at row[0]. The row must be long enough, and its elements must be neighbours."""
-    vector = Vector(row.dtype)
+def contiguous(_: Any, row: Any) -> Any:
+    """The same row, with a promise that its elements are neighbours. Without it, loops over it use no vectors."""
+    return row.copy(layout="C")(row), lambda context, builder, signature, args: args[0]
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(address(context, builder, row, args[0]), align=4, typ=vector.llvm_type())
 
-    return vector(row), emit
+def makers(size: int) -> tuple[Any, Any, Any]:
+    """`splat`, `load` and `load_some`, for Vectors of `size` bytes."""
+
+    @intrinsic
+    def splat(_: Any, number: Any) -> Any:
+        """The number, in every lane."""
+        vector = Vector(number, size)
+        return vector(number), lambda context, builder, signature, args: repeated(builder, args[0], vector.lanes)
+
+    @intrinsic
+    def load(_: Any, row: Any) -> Any:
+        """The Vector that begins at row[0]. The row must be long enough, and its elements must be neighbours."""
+        vector = Vector(row.dtype, size)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(Place(context, builder, row, args[0], vector).address, align=4, typ=vector.llvm_type())
+
+        return vector(row), emit
+
+    @intrinsic
+    def load_some(_: Any, row: Any) -> Any:
+        """The same for a row of any length. Lanes past its end get zeros."""
+        vector = Vector(row.dtype, size)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            place, kind = Place(context, builder, row, args[0], vector), vector.llvm_type()
+            result = cgutils.alloca_once(builder, kind)
+            with builder.if_else(place.is_whole, likely=True) as (whole, part):
+                with whole:
+                    builder.store(builder.load(place.address, align=4, typ=kind), result)
+                with part:
+                    arguments = place.address, INT32(4), place.inside, kind(None)
+                    builder.store(call_llvm(builder, "masked.load", vector, kind, *arguments), result)
+            return builder.load(result)
+
+        return vector(row), emit
+
+    return splat, load, load_some
+
+
+splat, load, _ = makers(VECTOR_BYTES)
 
 
 @intrinsic
 def store(_: Any, row: Any, vector: Any) -> Any:
-    """The opposite of `load`."""
+    """Write as much of the Vector as the row has room for."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[1], address(context, builder, row, args[0]), align=4)
+        place = Place(context, builder, row, args[0], vector)
+        with builder.if_else(place.is_whole, likely=True) as (whole, part):
+            with whole:
+                builder.store(args[1], place.address, align=4)
+            with part:
+                call_llvm(
+                    builder, "masked.store", vector, ir.VoidType(), args[1], place.address, INT32(4), place.inside
+                )
         return context.get_dummy_value()
 
     return types.void(row, vector), emit
-
-
-@intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """The number, in every lane."""
-    vector = Vector(number)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(vector.llvm_type()(None), args[0], INT32(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(INT32, vector.lanes)(None))
-
-    return vector(number), emit
 
 
 @intrinsic

@@ -38,4 +38,4 @@ def attention_backward(
     dq: ndarray, dk: ndarray, dv: ndarray, dout: ndarray, out: ndarray, log_totals: ndarray,
     q: ndarray, k: ndarray, v: ndarray, key_mask: ndarray | None, causal: bool, scale: float,
 ) -> None:  # fmt: skip
-    flash.backward(dq, dk, dv, dout, out, log_totals, q, k, v, visible_keys(key_mask, k), causal, scale, tiles(9, q))
+    flash.backward(dq, dk, dv, dout, out, log_totals, q, k, v, visible_keys(key_mask, k), causal, scale, tiles(8, q))

@@ -11,30 +11,36 @@ import numpy as np
 from numba import prange
 from numpy import ndarray
 
+from minidl.cpu.copying import copy_block
 from minidl.cpu.jit import helper, kernel, share
-from minidl.cpu.matmul.packed import multiply_edge
-from minidl.cpu.matmul.tile import multiply_tiles
+from minidl.cpu.matmul.register_tile import multiply_tiles
 from minidl.cpu.rows import dot
 from minidl.cpu.scalar import exp
-from minidl.cpu.vector import lanes, load, maximum, store
+from minidl.cpu.vector import contiguous, lanes, load, maximum, store
 
 KEYS = 48  # in a tile
 
 
 @helper
-def transpose_tile(to: ndarray, rows: ndarray, scale: Any) -> None:
-    """to (D, lanes) = scale * rows (queries, D) transposed, with zeros in the lanes that have no query."""
-    if len(rows) < lanes(to):
-        to[:] = 0
-    for i in range(len(rows)):
-        for d in range(rows.shape[1]):
-            to[d, i] = rows[i, d] * scale
+def fill_tile(tile: ndarray, source: ndarray) -> None:
+    """Copy `source` into a tile, with zeros in the lanes that it does not reach."""
+    if source.shape[1] < lanes(tile):
+        tile[: len(source)] = 0
+    copy_block(tile[:, 0:], source[:, 0:])
+
+
+@helper
+def scale_tile(tile: ndarray, factors: ndarray) -> None:
+    """Multiply each lane by its own factor."""
+    for j in range(len(tile)):
+        for i in range(lanes(tile)):
+            tile[j, i] *= factors[i]
 
 
 @helper
 def score_tile(scores: ndarray, keys: ndarray, q_tile: ndarray, visible: ndarray, ahead: int) -> None:
     """scores (keys, lanes) = keys @ q_tile, but -inf where masked. Key j is hidden from the first j + ahead queries."""
-    multiply_tiles(scores[:, 0:], keys, q_tile, False)
+    multiply_tiles(scores, keys, q_tile, False)
     for j in range(len(keys)):
         hidden = j + ahead if visible[j] else lanes(scores)
         if hidden > 0:
@@ -54,7 +60,9 @@ def forward_head(
     for top in range(0, queries, width):
         count = min(width, queries - top)
         position = top + len(k) - queries if causal else len(k)  # of the tile's first query, among the keys
-        transpose_tile(q_tile, q[top : top + count], scale)
+        fill_tile(q_tile, q[top : top + count].T)
+        shrink[:] = scale
+        scale_tile(q_tile, shrink)
         out_tile[:], totals[:] = 0, 0
         largest[:] = np.finfo(real).min  # and not -inf, because -inf less -inf would be NaN
         seen = min(position + count, len(k))
@@ -74,15 +82,13 @@ def forward_head(
                 for i in range(width):
                     scores[j, i] = exp(scores[j, i] - peak[i])
                     totals[i] += scores[j, i]
-            for d in range(size):
-                for i in range(width):
-                    out_tile[d, i] *= shrink[i]
-            multiply_tiles(out_tile[:, 0:], v[left:right].T, scores, True)
+            scale_tile(out_tile, shrink)
+            multiply_tiles(out_tile, v[left:right].T, scores, True)
         for i in range(count):
             log_totals[top + i] = np.inf if totals[i] == 0 else largest[i] + math.log(totals[i])
-            factor = real(0) if totals[i] == 0 else real(1) / totals[i]
-            for d in range(size):
-                out[top + i, d] = out_tile[d, i] * factor
+            shrink[i] = real(0) if totals[i] == 0 else real(1) / totals[i]
+        scale_tile(out_tile, shrink)
+        copy_block(out[top:], out_tile[:, :count].T)
 
 
 @kernel
@@ -103,61 +109,44 @@ def forward(
 
 
 @helper
-def add_product(c: ndarray, weights: ndarray, panels: ndarray, edge: ndarray) -> None:
-    """c (keys, D) += weights (keys, queries) @ the (queries, D) matrix that `pack_rows` cut into `panels`."""
-    width = lanes(c)
-    for left in range(0, c.shape[1], width):
-        multiply_edge(c[:, left : left + width], weights, panels[left:], True, edge[:, 0:])
-
-
-@helper
-def pack_rows(panels: ndarray, rows: ndarray, scale: Any) -> None:
-    """Cut scale * rows (queries, D) into squares of (lanes, lanes), one below another, and pad them with zeros."""
-    width = lanes(panels)
-    for left in range(0, rows.shape[1], width):
-        for i in range(len(rows)):
-            row, to = rows[i, left : left + width], panels[left + i]
-            for d in range(len(row)):
-                to[d] = row[d] * scale
-            to[len(row) :] = 0
-
-
-@helper
 def backward_head(
     dq: ndarray, dk: ndarray, dv: ndarray, dout: ndarray, out: ndarray, log_totals: ndarray,
     q: ndarray, k: ndarray, v: ndarray, visible: ndarray, causal: bool, scale: Any, space: ndarray,
 ) -> None:  # fmt: skip
     """Write one head's dq, and add to dk and dv. The weights are worked out again, a tile at a time."""
-    (queries, size), real, width = q.shape, q.dtype.type, lanes(q)
+    (queries, size), width = q.shape, lanes(q)
     q_tile, dout_tile, dq_tile = space[0, :size], space[1, :size], space[2, :size]  # (D, lanes)
-    q_rows, dout_rows, edge = space[3], space[4], space[5]
-    offsets, expected = space[6, 0], space[6, 1]  # (lanes,)
+    q_rows, dout_rows = space[3], space[4]  # the same, untransposed: each `lanes` of D make a square, one below another
+    offsets, expected, scales = space[5, 0], space[5, 1], space[5, 2]  # (lanes,)
+    scales[:] = scale
     for top in range(0, queries, width):
         count = min(width, queries - top)
         position = top + len(k) - queries if causal else len(k)
-        transpose_tile(q_tile, q[top : top + count], scale)
-        transpose_tile(dout_tile, dout[top : top + count], real(1))
-        pack_rows(q_rows, q[top : top + count], scale)
-        pack_rows(dout_rows, dout[top : top + count], real(1))
+        fill_tile(q_tile, q[top : top + count].T)
+        scale_tile(q_tile, scales)
+        fill_tile(dout_tile, dout[top : top + count].T)
+        for d in range(0, size, width):
+            fill_tile(q_rows[d:], q[top : top + count, d : d + width])
+            fill_tile(dout_rows[d:], dout[top : top + count, d : d + width])
         dq_tile[:], offsets[:], expected[:] = 0, np.inf, 0
         for i in range(count):
-            offsets[i], expected[i] = log_totals[top + i], dot(dout[top + i], out[top + i])
+            offsets[i], expected[i] = log_totals[top + i], dot(contiguous(dout[top + i]), contiguous(out[top + i]))
         seen = min(position + count, len(k))
         for left in range(0, seen, KEYS):
             right = min(left + KEYS, seen)
-            weights, dscores = space[7, : right - left], space[8, : right - left]  # (keys, lanes)
+            weights, dscores = space[6, : right - left], space[7, : right - left]  # (keys, lanes)
             score_tile(weights, k[left:right], q_tile, visible[left:right], left - position)
-            multiply_tiles(dscores[:, 0:], v[left:right], dout_tile, False)
+            multiply_tiles(dscores, v[left:right], dout_tile, False)
             for j in range(len(weights)):
                 for i in range(width):
                     weights[j, i] = exp(weights[j, i] - offsets[i])
-                    dscores[j, i] = weights[j, i] * (dscores[j, i] - expected[i])
-            multiply_tiles(dq_tile[:, 0:], k[left:right].T, dscores, True)
-            add_product(dk[left:right], dscores[:, :count], q_rows, edge)
-            add_product(dv[left:right], weights[:, :count], dout_rows, edge)
-        for i in range(count):
-            for d in range(size):
-                dq[top + i, d] = dq_tile[d, i] * scale
+                    dscores[j, i] = weights[j, i] * (dscores[j, i] - expected[i]) * scale
+            multiply_tiles(dq_tile, k[left:right].T, dscores, True)
+            first = min(max(left - position, 0), count)  # the queries before this one see none of these keys
+            for d in range(0, size, width):
+                multiply_tiles(dk[left:right, d : d + width], dscores[:, first:count], q_rows[d + first :], True)
+                multiply_tiles(dv[left:right, d : d + width], weights[:, first:count], dout_rows[d + first :], True)
+        copy_block(dq[top:], dq_tile[:, :count].T)
 
 
 @kernel
@@ -172,7 +161,8 @@ def backward(
         first, end = share(batch * kv_heads, len(spaces), thread)
         for task in range(first, end):
             b, g = task // kv_heads, task % kv_heads
-            dk[b, :, g], dv[b, :, g] = 0, 0
+            for t in range(k.shape[1]):
+                dk[b, t, g], dv[b, t, g] = 0, 0
             for h in range(g * sharing, (g + 1) * sharing):
                 backward_head(
                     dq[b, :, h], dk[b, :, g], dv[b, :, g], dout[b, :, h], out[b, :, h], log_totals[b, h],

@@ -3,13 +3,14 @@
 Every element is summed in the same order wherever the cuts fall, so the thread count does not change the result.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 from numba import prange
 from numpy import ndarray
 
 from minidl.cpu.jit import inlined, kernel, share
-from minidl.cpu.matmul.packed import product
 from minidl.cpu.vector import lanes
 
 
@@ -29,35 +30,44 @@ def rectangle(c: ndarray, m: int, threads: int, down: int, thread: int) -> tuple
     return top, bottom, left * width, right * width
 
 
-@kernel
-def batched(out: ndarray, a: ndarray, b: ndarray, flip_a: bool, flip_b: bool, spaces: ndarray, down: int) -> None:
-    batch, m, _ = out.shape
-    for thread in prange(len(spaces)):
-        top, bottom, left, right = rectangle(out, batch * m, len(spaces), down, thread)
-        for i in range(top // m, -(-bottom // m)):  # the matrices lie one below another
-            first, end = max(top - i * m, 0), bottom - i * m
-            rows = a[i, :, first:end].T if flip_a else a[i, first:end, :]
-            columns = b[i, left:right, :].T if flip_b else b[i, :, left:right]
-            product(out[i, first:end, left:right], rows, columns, spaces[thread])
+class Kernels(NamedTuple):
+    batched: Callable[..., None]
+    grouped: Callable[..., None]
+    outer: Callable[..., None]
 
 
-@kernel
-def grouped(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, flip_b: bool, spaces: ndarray, down: int) -> None:
-    """Threads share out the rows and not the groups, because one group may hold most of the rows."""
-    for thread in prange(len(spaces)):
-        top, bottom, left, right = rectangle(out, len(out), len(spaces), down, thread)
-        for group in range(len(b)):
-            first, end = max(top, starts[group]), min(bottom, starts[group + 1])
-            columns = b[group, left:right, :].T if flip_b else b[group, :, left:right]
-            product(out[first:end, left:right], a[first:end, 0:], columns, spaces[thread])
+@cache
+def on_threads(product: Any) -> Kernels:
+    """The three kinds of matmul, around one thread's `product`. There are as many threads as `spaces` to work in."""
 
+    def batched(out: ndarray, a: ndarray, b: ndarray, flip_a: bool, flip_b: bool, spaces: ndarray, down: int) -> None:
+        batch, m, _ = out.shape
+        for thread in prange(len(spaces)):
+            top, bottom, left, right = rectangle(out, batch * m, len(spaces), down, thread)
+            for i in range(top // m, -(-bottom // m)):  # the matrices lie one below another
+                first, end = max(top - i * m, 0), bottom - i * m
+                rows = a[i, :, first:end].T if flip_a else a[i, first:end, :]
+                columns = b[i, left:right, :].T if flip_b else b[i, :, left:right]
+                product(out[i, first:end, left:right], rows, columns, spaces[thread])
 
-@kernel
-def outer(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, spaces: ndarray, down: int) -> None:
-    """Each thread takes the same rectangle of every group's result."""
-    for thread in prange(len(spaces)):
-        top, bottom, left, right = rectangle(out, out.shape[1], len(spaces), down, thread)
-        for group in range(len(out)):
-            first, end = starts[group], starts[group + 1]
-            rows, columns = a[first:end, top:bottom].T, b[first:end, left:right]
-            product(out[group, top:bottom, left:right], rows, columns, spaces[thread])
+    def grouped(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, flip: bool, spaces: ndarray, down: int) -> None:
+        """Threads share out the rows and not the groups, because one group may hold most of the rows."""
+        for thread in prange(len(spaces)):
+            top, bottom, left, right = rectangle(out, len(out), len(spaces), down, thread)
+            for group in range(len(b)):
+                first, end = max(top, starts[group]), min(bottom, starts[group + 1])
+                columns = b[group, left:right, :].T if flip else b[group, :, left:right]
+                product(out[first:end, left:right], a[first:end, 0:], columns, spaces[thread])
+
+    def outer(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, spaces: ndarray, down: int) -> None:
+        """Each thread takes the same rectangle of every group's result."""
+        for thread in prange(len(spaces)):
+            top, bottom, left, right = rectangle(out, out.shape[1], len(spaces), down, thread)
+            for group in range(len(out)):
+                first, end = starts[group], starts[group + 1]
+                rows, columns = a[first:end, top:bottom].T, b[first:end, left:right]
+                product(out[group, top:bottom, left:right], rows, columns, spaces[thread])
+
+    rung = product.__module__.rpartition(".")[2]
+    loops: list[Any] = [batched, grouped, outer]
+    return Kernels(*(kernel(loop, f"{rung}_{loop.__name__}", source=__package__) for loop in loops))
