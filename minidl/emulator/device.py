@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numba import config
 
 from minidl.array import BFLOAT16, Array
 from minidl.device import Gpu
@@ -32,6 +33,11 @@ class Emulator(Gpu):
     capability = (8, 0)
     has_tensor_cores = True
     processors = 4  # so that small problems already take the paths that fill a card
+
+    def __init__(self) -> None:
+        if config.ENABLE_CUDASIM:  # type: ignore[attr-defined]
+            raise RuntimeError("Numba's simulator has taken the place of numba.cuda: unset NUMBA_ENABLE_CUDASIM")
+        super().__init__()
 
     def launch(self, kernel: Any, grid: Size, block: Size, *args: Any, shared_bytes: int = 0) -> None:
         self.call(self._run, kernel, grid, block, self._as_numpy(args), shared_bytes)

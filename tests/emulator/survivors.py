@@ -2,13 +2,13 @@
 
 REASONS = {
     "It only saves time: it skips work whose results are masked, or are not stored, further on.": [
-        "flash_attention: min(keys, first + kept + lead)",
-        "flash_attention: first_key < mine + 16 * stacks + lead",
-        "flash_query_gradient: min(keys, first + kept + lead)",
-        "flash_query_gradient: first_key < mine + 16 * stacks + lead",
+        "flash_attention: min(keys, first + KEPT + lead)",
+        "flash_attention: first_key < mine + 16 + lead",
+        "flash_query_gradient: min(keys, first + KEPT + lead)",
+        "flash_query_gradient: first_key < mine + 16 + lead",
         "flash_key_gradient: first_query + span + lead <= mine",
         "hide_keys: first_key + span <= min(keys, last_seen + 1)",
-        "hide_queries: first_key + 16 * stacks <= min(keys, last_seen + 1)",
+        "hide_queries: first_key + 16 <= min(keys, last_seen + 1)",
         "tiled_attention: min(keys, first + TILE + lead)",
         "tiled_query_gradient: min(keys, first + TILE + lead)",
         "add_weighted: column + 4 * cuda.threadIdx.x < y.shape[3]",
@@ -26,10 +26,10 @@ REASONS = {
         "tensor_matmul: ahead < end",
     ],
     "It keeps a distance inside an int32, which matters only on an axis of more than 2**31 elements.": [
-        "hide_keys: max(min(last_seen + (my_lane() >> 2) - key, span), -span - 16 * stacks)",
+        "hide_keys: max(min(last_seen + (my_lane() >> 2) - key, span), -span)",
         "hide_keys: min(last_seen + (my_lane() >> 2) - key, span)",
-        "hide_queries: max(min(last_seen + 2 * (my_lane() & 3) - key, 16 * stacks), -span - 1)",
-        "hide_queries: min(last_seen + 2 * (my_lane() & 3) - key, 16 * stacks)",
+        "hide_queries: max(min(last_seen + 2 * (my_lane() & 3) - key, 16), -span - 1)",
+        "hide_queries: min(last_seen + 2 * (my_lane() & 3) - key, 16)",
         "fetch: min(side_end - first, side)",
         "fetch: min(end - depth, depths)",
         "copy_tile: min(row_end - row, rows)",
@@ -37,8 +37,8 @@ REASONS = {
         "store_sums: min(column_end - column, columns)",
     ],
     "It keeps a length from being negative, or from overflowing. A loop over such a length does nothing either way.": [
-        "flash_attention: max(min(keys, first + kept + lead), 0)",
-        "flash_query_gradient: max(min(keys, first + kept + lead), 0)",
+        "flash_attention: max(min(keys, first + KEPT + lead), 0)",
+        "flash_query_gradient: max(min(keys, first + KEPT + lead), 0)",
         "extent: max(min(min(past[0], keys) + q.shape[1], keys), 0)",
         "extent: min(past[0], keys)",
         "find_tile: max(depth_end - depth, 0)",

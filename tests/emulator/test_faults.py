@@ -228,6 +228,13 @@ def does_nothing_for_ever(x):
         pass
 
 
+def inner_loop_is_endless(x):
+    while x[0] == 0:
+        step = 0
+        while step < 4:  # here
+            step *= 2
+
+
 def endless_for(x):
     for _ in range(2**60):  # here
         x[cuda.grid(1)] += 1
@@ -239,16 +246,28 @@ def waits_for_a_flag(x):
 
 
 @pytest.mark.parametrize(
-    "kernel", [never_halved, never_breaks, has_no_way_out, does_nothing_for_ever, endless_for, waits_for_a_flag]
+    "kernel",
+    [
+        never_halved,
+        never_breaks,
+        has_no_way_out,
+        does_nothing_for_ever,
+        inner_loop_is_endless,
+        endless_for,
+        waits_for_a_flag,
+    ],
 )
 def test_an_endless_loop_is_stopped_at_its_line(kernel):
     assert only_fault(kernel, 2, 40, np.zeros(80), patience=0.01).kind == "timeout"
 
 
-def test_a_long_for_loop_is_not_taken_for_an_endless_one():
+def test_a_long_for_loop_is_not_taken_for_an_endless_one_nor_are_short_loops_inside_it():
     def kernel(x):
-        for _ in range(5000):
-            x[0] += 1
+        for _ in range(1000):
+            left = 5
+            while left > 0:
+                x[0] += 1
+                left -= 1
 
     x = np.zeros(1)
     assert emulator.run(kernel, 1, 1, x, patience=0.001).faults == []

@@ -39,9 +39,12 @@ def test_print_speaks_for_each_thread_in_order(capsys):
 
 def test_breakpoint_shows_one_threads_variables_and_steps(tmp_path):
     source = """
+        import sys
         import numpy as np
         from numba import cuda
         from minidl import emulator
+
+        sys.breakpointhook = lambda: None  # as good as a notebook's, with no debugger attached
 
         @cuda.jit(device=True)
         def double(value):

@@ -102,7 +102,7 @@ class Builder:
         variables = block.steps[-1].variables if same_line else dict(self.variables)
         block.steps.append(Step(kind, work, tuple(each.register for each in operands), register, self.site, variables))
         block.flops[self.site] = block.flops.get(self.site, 0) + flops
-        block.effort += 1 if kind is Kind.COMPUTE else 20
+        block.effort += 1 if kind is Kind.COMPUTE else 50
         return self.constant(result.value) if isinstance(result, Constant) else Value(register, result)
 
     def compute(self, work: Callable[..., Any], result: Type, *operands: Value, flops: int = 0) -> Value:

@@ -45,7 +45,7 @@ class Debugger:
 
     def stop_each(self, group: Group) -> None:
         for position in range(len(group.threads)):
-            if self.following is None:
+            if self.following is None and os.environ.get("PYTHONBREAKPOINT") != "0":
                 self.stop(group, group.step, position)
 
     def arrive(self, group: Group, step: Step) -> None:
@@ -63,19 +63,14 @@ class Debugger:
         variables |= {"blockIdx": who.block, "threadIdx": who.thread}
         print(f"Stopped in {who}.")
 
-        def stand_in(source: str) -> Any:
-            code = compile("\n" * (step.site.line - 1) + source, step.site.file, "exec")
-            scope = frame.function.scope | {"__frames": [], "__sys": sys}
-            exec(code.replace(co_name=frame.function.name), scope, variables)
-            return scope["__frames"]
-
-        has_own_debugger = sys.breakpointhook is not sys.__breakpointhook__ or pdb.set_trace.__module__ != "pdb"
-        if has_own_debugger or os.environ.get("PYTHONBREAKPOINT"):
-            stand_in("breakpoint()\npass")
-            return
+        # Not Python's own breakpoint(): a notebook ignores it, and its `next` would step through the emulator.
+        frames: list[Any] = []
+        code = compile("\n" * (step.site.line - 1) + "__keep(__sys._getframe())", step.site.file, "exec")
+        scope = frame.function.scope | {"__keep": frames.append, "__sys": sys}
+        exec(code.replace(co_name=frame.function.name), scope, variables)
         prompt = Prompt(nosigint=True)
         prompt.reset()
-        prompt.interaction(stand_in("__frames.append(__sys._getframe())")[0], None)
+        prompt.interaction(frames[0], None)
         if prompt.command == "quit":
             raise bdb.BdbQuit
         self.following = None if prompt.command == "continue" else int(group.threads[position])

@@ -15,7 +15,7 @@ from minidl.emulator.compiler.program import Block, Function, Jump, Kind, Step
 from minidl.emulator.machine.batch import Batch
 from minidl.emulator.machine.group import Diverge, Frame, Group, Joiner, lane_bits, merge, pick
 
-PATIENCE = 12_000_000  # the effort after which a `while` loop is taken to be endless: about ten seconds' worth
+PATIENCE = 12_000_000  # the effort after which a `while` loop is taken to be endless: 10 to 25 seconds' worth
 FAIR_SHARE = 2_000  # the rounds of `while` loops after which other threads get a turn
 
 
@@ -29,7 +29,7 @@ class Scheduler:
         self.alive[batch.threads] = True
         self.count_the_living()
         self.rounds = 0
-        self.loops: dict[Any, tuple[int, Block, np.ndarray]] = {}  # when each last went round, and who was in it
+        self.loops: dict[Any, int] = {}  # by place, the batch's effort when each `while` loop first went round
         self.queue(Group(batch, batch.threads, [new_frame(kernel, arguments)]))
 
     def count_the_living(self) -> None:
@@ -121,17 +121,15 @@ class Scheduler:
     def go_round(self, group: Group, block: Block) -> bool:
         """Stop the launch if it seems endless. Return whether this group should let the others have a turn."""
         batch, limit = self.batch, PATIENCE * self.batch.launch.patience
+        if self.loops:  # those inside this one have ended, and are earlier in the program than its bottom
+            self.loops = {place: began for place, began in self.loops.items() if place >= group.place}
         if block.counter and (batch.effort < limit or rounds_left(group, block.counter) < 10**8):
             return False  # it is sure to end, and in time
-        self.loops[group.place] = batch.effort, block, group.threads
-        if batch.effort >= limit:
-            # A loop inside an endless one goes round too, so blame the outermost that has gone round lately.
-            _, block, threads = self.loops[max(place for place, loop in self.loops.items() if loop[0] > 0.75 * limit)]
-            culprits = Group(batch, threads, [])
-            culprits.step = Step(Kind.ACT, None, (), "", block.site, {})
+        if block.counter or batch.effort - self.loops.setdefault(group.place, batch.effort) >= limit:
+            group.step = Step(Kind.ACT, None, (), "", block.site, {})
             deed = "was still going round this loop when the emulator gave up. Check that every round brings it nearer"
             deed += " to its end, and that it does not wait for a block that has yet to start. If it is only long, pass"
-            culprits.fault("timeout", f"{deed} a greater `patience`.", 0)
+            group.fault("timeout", f"{deed} a greater `patience`.", 0)
             batch.abort()
         self.rounds += 1
         polling, batch.polling = batch.polling, False
