@@ -15,7 +15,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from minidl import emulator
 from tests.emulator import card
 from tests.emulator.specimens import SPECIMENS
 
@@ -66,7 +65,7 @@ def counters(names: list[str], logs: Path | None) -> dict[str, tuple[int, int]]:
 
 def compare(chosen: list[str], logs: Path | None) -> int:
     specimens = {name: SPECIMENS[name] for name in chosen}
-    reports = {name: emulator.run(s.kernel, s.grid, s.block, *s.arguments()) for name, s in specimens.items()}
+    reports = {name: specimen.run() for name, specimen in specimens.items()}
     sound = [name for name, specimen in specimens.items() if specimen.fault is None]
     processes = [sound] * bool(sound) + [[name] for name in chosen if name not in sound]  # a fault can end a process
     jobs = {}

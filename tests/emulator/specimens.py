@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import cuda, float32
 
+from minidl import emulator
 from minidl.cuda.ptx import commit_copies, copy_async, load_matrices, load_vector, store_vector, wait_for_copies
 
 ALL = 0xFFFFFFFF
@@ -26,6 +27,9 @@ class Specimen:
     @property
     def name(self):
         return self.kernel.__name__
+
+    def run(self, **options):
+        return emulator.run(self.kernel, self.grid, self.block, *self.arguments(), **options)
 
     @property
     def marked_lines(self):
@@ -338,7 +342,7 @@ def local_not_zeroed(out, x):
     out[t] = counts[int(x[t])]
 
 
-# In these two it is whole warps that part. If the lanes of one warp do, a card hangs: test_faults.py has that case.
+# In these two it is whole warps that part. If the lanes of one warp do, a card may hang: test_faults.py has that case.
 
 
 @specimen("divergent-barrier", 1, 64, 64, 64)

@@ -33,7 +33,6 @@ REASONS = {
         "fetch: min(side_end - first, side)",
         "fetch: min(end - depth, depths)",
         "copy_tile: min(row_end - row, rows)",
-        "store_sums: min(row_end - row, 16 * stacks)",
         "store_sums: min(column_end - column, columns)",
     ],
     "It keeps a length from being negative, or from overflowing. A loop over such a length does nothing either way.": [

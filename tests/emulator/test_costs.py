@@ -9,8 +9,7 @@ from tests.emulator.specimens import SPECIMENS
 
 
 def run(name, **options):
-    specimen = SPECIMENS[name]
-    return emulator.run(specimen.kernel, specimen.grid, specimen.block, *specimen.arguments(), **options)
+    return SPECIMENS[name].run(**options)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ from tests.emulator.specimens import SPECIMENS
 
 
 def run(name, **options):
-    specimen = SPECIMENS[name]
-    return emulator.run(specimen.kernel, specimen.grid, specimen.block, *specimen.arguments(), **options)
+    return SPECIMENS[name].run(**options)
 
 
 def only_fault(kernel, grid, block, *args, **options):

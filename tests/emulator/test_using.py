@@ -134,8 +134,7 @@ def test_it_needs_no_cuda_package(tmp_path):
 
         assert "numba_cuda" not in cuda.__file__
         for each in SPECIMENS.values():
-            faults = minidl.emulator.run(each.kernel, each.grid, each.block, *each.arguments()).faults
-            assert [fault.kind for fault in faults] == [each.fault] * bool(each.fault)
+            assert [fault.kind for fault in each.run().faults] == [each.fault] * bool(each.fault)
         x = minidl.Tensor(np.ones((16, 16)), dtype="bfloat16", device="emulator")
         print((x @ x).astype("float32").sum().item())
     """
