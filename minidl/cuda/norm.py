@@ -30,24 +30,40 @@ from minidl.cuda.rows import MAX_TEAM, launch_teams, my_columns, my_row, plan_te
 
 
 @cache
+def make_find_centre(centred: bool, vector: int) -> Callable[..., tuple[Real, Real]]:
+    @device_function
+    def find_centre(x: DeviceArray, row: int) -> tuple[Real, Real]:
+        """The centred row is x - first - mean. Taking its first element off beforehand keeps more digits."""
+        if not centred:
+            return ZERO, ZERO
+        first, total = load(x, (row, 0)), ZERO
+        for column in my_columns(x.shape[1], vector):
+            xs = load_vector(x, (row, column), vector)
+            for i in range(vector):
+                total += xs[i] - first
+        return first, team_mean(total, x)
+
+    return find_centre
+
+
+@device_function
+def team_mean(total: Real, x: DeviceArray) -> Real:
+    return team_sum(total) / np.float32(x.shape[1])
+
+
+@cache
 def make_measure(centred: bool, vector: int) -> Callable[..., tuple[Real, Real, Real]]:
+    find_centre = make_find_centre(centred, vector)
+
     @device_function
     def measure(x: DeviceArray, row: int, eps: Real) -> tuple[Real, Real, Real]:
         """The normalised row is (x - first - mean) * scale. Return those three."""
-        width = x.shape[1]
-        first, mean, squares = ZERO, ZERO, ZERO
-        if centred:
-            first = load(x, (row, 0))
-            for column in my_columns(width, vector):
-                xs = load_vector(x, (row, column), vector)
-                for i in range(vector):
-                    mean += xs[i] - first
-            mean = team_sum(mean) / np.float32(width)
-        for column in my_columns(width, vector):
+        (first, mean), squares = find_centre(x, row), ZERO
+        for column in my_columns(x.shape[1], vector):
             xs = load_vector(x, (row, column), vector)
             for i in range(vector):
                 squares += (xs[i] - first - mean) * (xs[i] - first - mean)
-        return first, mean, ONE / math.sqrt(team_sum(squares) / np.float32(width) + eps)
+        return first, mean, ONE / math.sqrt(team_mean(squares, x) + eps)
 
     return measure
 
@@ -109,7 +125,7 @@ def make_add_up_teams(vector: int) -> Callable[..., None]:
 
 @cache
 def make_norm_backward(centred: bool, vector: int) -> Kernel:
-    measure, add_up_teams = make_measure(centred, vector), make_add_up_teams(vector)
+    find_centre, add_up_teams = make_find_centre(centred, vector), make_add_up_teams(vector)
 
     @cuda.jit
     def norm_backward_kernel(
@@ -118,18 +134,19 @@ def make_norm_backward(centred: bool, vector: int) -> Kernel:
         """sums (blocks, width) is each block's part in the weight's gradient."""
         rows, width = x.shape
         row = min(my_row(), rows - 1)  # a spare team stays, since it has a share in adding up the block's rows
-        first, mean, scale = measure(x, row, eps)
+        first, mean = find_centre(x, row)
 
         # A change along the row itself is normalised away, and so is a change of its level, if it is centred.
-        along, level = ZERO, ZERO
+        # The row's scale is found in the same loop, so that the waits for x and for dy overlap.
+        squares, along, level = ZERO, ZERO, ZERO
         for column in my_columns(width, vector):
             xs, dys = load_vector(x, (row, column), vector), load_vector(dy, (row, column), vector)
             weights = load_vector(weight, column, vector)
             for i in range(vector):
-                along += dys[i] * weights[i] * ((xs[i] - first - mean) * scale)
-                level += dys[i] * weights[i]
-        along = team_sum(along) / np.float32(width)
-        level = team_sum(level) / np.float32(width) if centred else ZERO
+                value, dnormed = xs[i] - first - mean, dys[i] * weights[i]
+                squares, along, level = squares + value * value, along + dnormed * value, level + dnormed
+        scale = ONE / math.sqrt(team_mean(squares, x) + eps)
+        along, level = team_mean(along, x) * scale, team_mean(level, x) if centred else ZERO
 
         results, dweights = cuda.local.array(vector, np.float32), cuda.local.array(vector, np.float32)
         for start in range(0, width, cuda.blockDim.x * vector):  # every thread goes round as often, for the barriers
@@ -224,7 +241,7 @@ def make_gated_norm_backward(vector: int) -> Kernel:
             store_vector(dgate, at, results, vector)
             store_vector(weight_terms, at, dweights, vector)
             store_vector(bias_terms, at, dbiases, vector)
-        along = team_sum(along) / np.float32(width)
+        along = team_mean(along, x)
 
         for column in my_columns(width, vector):
             xs, daffines = load_vector(x, (row, column), vector), load_vector(bias_terms, (row, column), vector)

@@ -15,17 +15,14 @@ from minidl.cuda.common import (
     Kernel,
     beats,
     blocks_for,
-    ceil_div,
     divide,
     scratch,
     vector_length,
 )
 from minidl.cuda.ptx import load, load_vector, store, store_vector
-from minidl.cuda.reduce import outranks, reduce_sum
+from minidl.cuda.reduce import outranks
 from minidl.cuda.rows import launch_teams, my_columns, my_row, team_count, team_first, team_max, team_sum
 from minidl.cuda.sort import first_at_least, sort
-
-PART = 4096  # the routes that one team counts
 
 
 @cuda.jit
@@ -72,24 +69,19 @@ def top_k_backward(dx: Array, dvalues: Array, indices: Array) -> None:
 
 @cuda.jit
 def count_routes_kernel(counts: DeviceArray, choices: DeviceArray) -> None:
-    """counts is (parts, experts): a team looks through one part of the routes for one expert."""
-    part, expert = divide(my_row(), counts.shape[1])
-    if part >= len(counts):
+    expert = my_row()
+    if expert >= len(counts):
         return
     count = 0
-    for route in my_columns(min(len(choices) - part * PART, PART), 1):
-        count += 1 if load(choices, part * PART + route) == expert else 0
+    for route in my_columns(len(choices), 1):
+        count += 1 if load(choices, route) == expert else 0
     count = team_count(count)
     if cuda.threadIdx.x == 0:
-        counts[part, expert] = count
+        counts[expert] = count
 
 
 def count_routes(load: Array, choices: Array) -> None:
-    parts = ceil_div(choices.size, PART)
-    counts = load.reshape(1, load.size) if parts == 1 else scratch(load, parts, load.size, dtype=INT64)
-    launch_teams(count_routes_kernel, counts.size, min(choices.size, PART), counts, choices)
-    if parts != 1:
-        reduce_sum(load, counts.reshape(1, *counts.shape))
+    launch_teams(count_routes_kernel, load.size, choices.size, load, choices)
 
 
 @cuda.jit

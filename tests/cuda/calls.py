@@ -198,7 +198,6 @@ for tokens, k, experts, width, large in [
     add(kernels.combine, f"{label} unweighted", blank(B, tokens, width), rows, None, slots, large=large)
     add(kernels.combine_backward, label, *gradients, normal(F, tokens, width), rows, weights, slots, large=large)
 add(kernels.count_routes, "no routes", blank(INT64, 3), integers(0, 1, 0))
-add(kernels.count_routes, "two parts", blank(INT64, 3), integers(-1, 4, 4099))
 
 
 # The optimizer

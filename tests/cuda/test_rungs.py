@@ -27,13 +27,13 @@ def rows_with(*words):
 
 
 def check_on_rung(ladder, rung, suits, case, precision, gpu, monkeypatch):
-    """Whatever the rung can run goes to it, and the rest goes where it usually would."""
+    """Whatever the rung can run goes to it, and the rest goes to the plainest rung."""
     if case.large and gpu.name == "emulator":
         pytest.skip("too large to emulate")
-    usual, chosen = ladder.choose, []
+    chosen = []
 
     def choose(*args, **options):
-        chosen.append(rung if suits(*args, **options) else usual(*args, **options))
+        chosen.append(rung if suits(*args, **options) else ladder.RUNGS[0])
         return chosen[-1]
 
     monkeypatch.setattr(ladder, "choose", choose)

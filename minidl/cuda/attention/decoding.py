@@ -15,7 +15,6 @@ from minidl.cuda.common import (
     INFINITY,
     LOWEST,
     ONE,
-    THREADS,
     WARP,
     ZERO,
     DeviceArray,
@@ -29,7 +28,7 @@ from minidl.cuda.common import (
     scratch,
 )
 from minidl.cuda.ptx import fmax, load, load_vector, store, store_vector
-from minidl.cuda.rows import my_row, team_sum
+from minidl.cuda.rows import launch_teams, my_columns, my_row, team_max, team_sum
 
 QUERIES = 4  # with more than these, tiles are faster
 VECTOR = 8  # each lane of a team has this much of the head
@@ -89,22 +88,26 @@ def attend_to_share(
 
 @cuda.jit
 def merge_shares(out: DeviceArray, log_totals: DeviceArray, sums: DeviceArray, statistics: DeviceArray) -> None:
+    """A team for each element of the result."""
     rows, shares, size = sums.shape
-    row, column = divide(cuda.grid(1), size)
+    row, column = divide(my_row(), size)
     if row >= rows:
         return
     largest, total, result = LOWEST, ZERO, ZERO
-    for share in range(shares):
+    for share in my_columns(shares, 1):
         largest = fmax(largest, load(statistics, (row, share, 0)))
-    for share in range(shares):
+    largest = team_max(largest)
+    for share in my_columns(shares, 1):
         its_largest, its_total = load_vector(statistics, (row, share, 0), 2)
         shrink = fast_exp(its_largest - largest)
         total += shrink * its_total
         result += shrink * load(sums, (row, share, column))
-    sequence, query, head = locate(row, out)
-    store(out, (sequence, query, head, column), result * (ZERO if total == 0 else ONE / total))
-    if column == 0:
-        store(log_totals, (sequence, head, query), INFINITY if total == 0 else largest + math.log(total))
+    total, result = team_sum(total), team_sum(result)
+    if cuda.threadIdx.x == 0:
+        sequence, query, head = locate(row, out)
+        store(out, (sequence, query, head, column), result * (ZERO if total == 0 else ONE / total))
+        if column == 0:
+            store(log_totals, (sequence, head, query), INFINITY if total == 0 else largest + math.log(total))
 
 
 def can_run(q: Array) -> bool:
@@ -122,4 +125,4 @@ def forward(
     teams = 2 * WARP // team  # small blocks spread over more processors
     args = sums, statistics, q, k, v, key_mask, past, causal, np.float32(scale)
     device.launch(attend_to_share, blocks_for(rows * shares, teams), (team, teams), *args)
-    device.launch(merge_shares, blocks_for(out.size), THREADS, out, log_totals, sums, statistics)
+    launch_teams(merge_shares, out.size, shares, out, log_totals, sums, statistics)

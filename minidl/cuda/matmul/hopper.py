@@ -1,10 +1,11 @@
 """The fifth rung, for the H100 and H200: the threads stop carrying the numbers, and only give orders.
 
 A block stays on its processor for the whole product, and its warps have different jobs. One thread, the *producer*,
-goes through the block's tiles and has the copy engine fill a ring of stages. Two warpgroups have the tensor cores
-multiply 64 rows each of whatever arrives. While they store one tile of the result, the next is already being fetched.
+goes through the block's tiles and has the copy engine fill a ring of stages. The *consumers* are two warpgroups,
+which have the tensor cores multiply 64 rows each of whatever arrives. While they store one tile of the result, the next
+is already being fetched.
 
-Each stage has two gates: `full` opens when its tiles have landed, and `empty` when every warp has done with them.
+Each stage has two gates: `full` opens when its tiles have landed, and `empty` when every consumer has done with them.
 
 Set MINIDL_HOPPER=0 to run as other cards do, without this rung.
 """
@@ -42,10 +43,12 @@ from minidl.cuda.tiles import PANEL, make_clear, my_lane
 
 ROWS = 128  # in a tile
 WIDTHS = (256, 192, 128)  # the columns that a tile may have
-WARPS = ROWS // 16  # that multiply. The producer's comes after them
+CONSUMERS = ROWS // 16 * WARP  # a warp for each 16 rows
+BLOCK = CONSUMERS + WARP  # the producer has a warp to itself
 BOX = PANEL * BOX_WIDTH  # bytes in a box of an operand: 64 x 64 elements
-RING_START = WARPS * 2 * 16 * BOX_WIDTH  # before the stages, each warp has two boxes of 16 rows for its results
+RING_START = 2 * ROWS * BOX_WIDTH  # before the stages, each warp has two boxes of 16 rows for its results
 SHARED_BYTES = 224 * 1024
+ALIGNMENT = 1024  # the swizzle goes by the address, so a box must start where its pattern does
 
 
 @cache
@@ -71,10 +74,10 @@ def make_store(width: int, dtype: type) -> Callable[..., int]:
 
     @device_function
     def store_sums(
-        out: DeviceArray, out_map: int, matrix: int, row: int, row_end: int, column: int, sums: DeviceArray, turn: int
-    ) -> int:
+        shared: DeviceArray, out: DeviceArray, out_map: int,
+        matrix: int, row: int, row_end: int, column: int, sums: DeviceArray, turn: int,
+    ) -> int:  # fmt: skip
         """Send a warp's sums to `out`, a box at a time. `turn` says which of its two boxes is next, and is returned."""
-        shared = cuda.shared.array(0, dtype, alignment=1024)
         lane, line = my_lane(), my_lane() >> 2
         for first in range(0, width, across):
             box = ((cuda.threadIdx.x >> 5) * 2 + turn) * 16 * across
@@ -100,7 +103,7 @@ def make_store(width: int, dtype: type) -> Callable[..., int]:
 @cache
 def make_kernel(width: int, dtype: type, a_depth_first: bool, b_depth_first: bool) -> Kernel:
     a_bytes, stage_bytes = ROWS * BOX_WIDTH, (ROWS + width) * BOX_WIDTH
-    stages, blocks = (SHARED_BYTES - RING_START) // stage_bytes, width // 8
+    stages, blocks, itemsize = (SHARED_BYTES - RING_START) // stage_bytes, width // 8, np.dtype(dtype).itemsize
     fetch_a, fetch_b = make_fetch(ROWS, a_depth_first), make_fetch(width, b_depth_first)
     warpgroup_mma = make_warpgroup_mma(width, a_depth_first, b_depth_first)
     clear, store_sums = make_clear(width), make_store(width, dtype)
@@ -109,63 +112,73 @@ def make_kernel(width: int, dtype: type, a_depth_first: bool, b_depth_first: boo
     def after(stage: int, lap: int) -> tuple[int, int]:
         return (0, lap ^ 1) if stage == stages - 1 else (stage + 1, lap)
 
-    @cuda.jit(launch_bounds=((WARPS + 1) * WARP, 1))
+    @device_function
+    def produce(
+        shared: DeviceArray, full: DeviceArray, empty: DeviceArray, notes: DeviceArray,
+        out: DeviceArray, a: DeviceArray, b: DeviceArray, starts: DeviceArray, layout: Layout, tiles: int, maps: int,
+    ) -> None:  # fmt: skip
+        ring, stage, lap = address(shared, 0) + RING_START, 0, 0
+        for earlier in range(divide_small(tiles - 1 - cuda.blockIdx.x, cuda.gridDim.x)[0] + 1):
+            number = earlier * cuda.gridDim.x + cuda.blockIdx.x
+            matrix, a_matrix, b_matrix, row, row_end, column, start, end = find_tile(number, out, starts, layout)
+            if row >= row_end:
+                continue
+            steps = max((end - start + PANEL - 1) // PANEL, 1)  # an empty group takes one, all zeros
+            for step in range(steps):
+                wait_at((address(empty, stage), lap ^ 1))
+                if step == 0:
+                    note = notes[stage]
+                    note[0], note[1], note[2], note[3], note[4] = steps, matrix, row, row_end, column
+                tile, gate, depth = ring + stage * stage_bytes, address(full, stage), start + step * PANEL
+                arrive_and_promise((gate, stage_bytes))
+                fetch_a(tile, gate, a, maps + MAP_BYTES, a_matrix, row, row_end, depth, end)
+                fetch_b(tile + a_bytes, gate, b, maps + 2 * MAP_BYTES, b_matrix, column, out.shape[2], depth, end)
+                stage, lap = after(stage, lap)
+        wait_at((address(empty, stage), lap ^ 1))
+        notes[stage, 0] = 0  # no more tiles
+        arrive((address(full, stage),))
+
+    @device_function
+    def consume(
+        shared: DeviceArray, full: DeviceArray, empty: DeviceArray, notes: DeviceArray, out: DeviceArray, out_map: int
+    ) -> None:
+        ring, warp = address(shared, 0) + RING_START, cuda.threadIdx.x >> 5
+        sums = cuda.local.array((blocks, 4), np.float32)
+        clear(sums)
+        stage, lap, turn = 0, 0, 0
+        wait_at((address(full, stage), lap))
+        while notes[stage, 0] > 0:
+            note = notes[stage]
+            steps, matrix, row, row_end, column = note[0], note[1], note[2], note[3], note[4]
+            for step in range(steps):
+                wait_at((address(full, stage), lap))
+                tile = ring + stage * stage_bytes
+                warpgroup_mma(sums, describe(tile + warp // 4 * BOX), describe(tile + a_bytes), step > 0)
+                arrive((address(empty, stage),))
+                stage, lap = after(stage, lap)
+            turn = store_sums(shared, out, out_map, matrix, row + 16 * warp, row_end, column, sums, turn)
+            wait_at((address(full, stage), lap))
+        wait_for_stores(())  # shared memory must outlast its readers
+
+    @cuda.jit(launch_bounds=(BLOCK, 1))
     def hopper_matmul(
         out: DeviceArray, a: DeviceArray, b: DeviceArray, starts: DeviceArray, layout: Layout, tiles: int, maps: int
     ) -> None:
-        ring = address(cuda.shared.array(0, dtype, alignment=1024), 0) + RING_START
+        unaligned = cuda.shared.array(0, dtype, alignment=16)  # CUDA 13.0's linker would ignore a request for more
+        shared = unaligned[-np.int64(address(unaligned, 0)) % ALIGNMENT // itemsize :]
         full, empty = cuda.shared.array(stages, np.uint64), cuda.shared.array(stages, np.uint64)
-        # With a tile's first stage comes a note of where the tile belongs, and of how many stages it takes.
+        # With a tile's first stage comes a note of how many stages it takes, and of where it belongs.
         notes = cuda.shared.array((stages, 5), np.int32)
         thread = cuda.threadIdx.x
         if thread < stages:
             make_gate((address(full, thread), 1))
-            make_gate((address(empty, thread), WARPS))
+            make_gate((address(empty, thread), CONSUMERS))
             publish(())
         cuda.syncthreads()
-
-        stage, lap = 0, 0
-        if thread == WARPS * WARP:
-            for earlier in range(divide_small(tiles - 1 - cuda.blockIdx.x, cuda.gridDim.x)[0] + 1):
-                number = earlier * cuda.gridDim.x + cuda.blockIdx.x
-                matrix, a_matrix, b_matrix, row, row_end, column, start, end = find_tile(number, out, starts, layout)
-                if row >= row_end:
-                    continue
-                steps = max((end - start + PANEL - 1) >> 6, 1)  # an empty group takes one, all zeros
-                for step in range(steps):
-                    wait_at((address(empty, stage), lap ^ 1))
-                    if step == 0:
-                        note = notes[stage]
-                        note[0], note[1], note[2], note[3], note[4] = steps, matrix, row, row_end, column
-                    tile, gate, depth = ring + stage * stage_bytes, address(full, stage), start + step * PANEL
-                    arrive_and_promise((gate, stage_bytes))
-                    fetch_a(tile, gate, a, maps + MAP_BYTES, a_matrix, row, row_end, depth, end)
-                    fetch_b(tile + a_bytes, gate, b, maps + 2 * MAP_BYTES, b_matrix, column, out.shape[2], depth, end)
-                    stage, lap = after(stage, lap)
-            wait_at((address(empty, stage), lap ^ 1))
-            notes[stage, 0] = 0  # no more tiles
-            arrive((address(full, stage),))
-
-        elif thread < WARPS * WARP:
-            sums = cuda.local.array((blocks, 4), np.float32)
-            clear(sums)
-            turn = 0
-            while True:
-                wait_at((address(full, stage), lap))
-                note = notes[stage]
-                if note[0] == 0:
-                    break
-                steps, matrix, row, row_end, column = note[0], note[1], note[2], note[3], note[4]
-                cuda.syncwarp()  # lane 0 arrives for all, so all must have read the note
-                for step in range(steps):
-                    wait_at((address(full, stage), lap))
-                    tile = ring + stage * stage_bytes
-                    warpgroup_mma(sums, describe(tile + (thread >> 7) * BOX), describe(tile + a_bytes), step > 0)
-                    if my_lane() == 0:
-                        arrive((address(empty, stage),))
-                    stage, lap = after(stage, lap)
-                turn = store_sums(out, maps, matrix, row + 16 * (thread >> 5), row_end, column, sums, turn)
-            wait_for_stores(())  # shared memory must outlast its readers
+        if thread < CONSUMERS:
+            consume(shared, full, empty, notes, out, maps)
+        elif thread == CONSUMERS:
+            produce(shared, full, empty, notes, out, a, b, starts, layout, tiles, maps)
 
     return hopper_matmul
 
@@ -211,4 +224,4 @@ def run(product: Product) -> None:
         kernel = make_kernel(width, dtype, product.a_depth_first, product.b_depth_first)
         maps = BoxMaps([(out, 16), (product.a, PANEL), (product.b, PANEL)])
         grid = min(tiles, device.processors)
-        device.launch(kernel, grid, (WARPS + 1) * WARP, *args, tiles, maps, shared_bytes=SHARED_BYTES)
+        device.launch(kernel, grid, BLOCK, *args, tiles, maps, shared_bytes=SHARED_BYTES + ALIGNMENT)
