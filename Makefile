@@ -3,18 +3,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: train test test-slow test-cuda-compile test-emulator test-gpu test-models lint clean
+.PHONY: train test test-slow test-parallel test-cuda-compile test-emulator test-gpu test-models lint clean
 
 train: .venv/base  ## train the tiny preset and print what it writes; ARGS="book.txt --steps 2000" passes options
 	$(BIN)/minidl train $(ARGS)
 
 test: .venv/dev  ## the tests that need neither a card nor the network
-	NUMBA_NUM_THREADS=2 $(PYTEST) -n 2 --dist worksteal -m "not (slow or compile or emulated or mutation or download)"
+	NUMBA_NUM_THREADS=2 $(PYTEST) -n 2 --dist worksteal -m "not (slow or compile or emulated or mutation or parallel or download)"
 
 test-slow: .venv/dev  ## 50 kills, installs, and the op table on threads and on a CPU without wide vectors
 	$(PYTEST) -m slow
 	NUMBA_NUM_THREADS=3 $(PYTEST) --threaded tests/test_ops.py -k test_float32
 	NUMBA_CPU_NAME=generic $(PYTEST) tests/test_ops.py -k test_float32
+
+test-parallel: .venv/dev  ## every mode on 2 and 4 MPI ranks, against one process
+	$(PYTEST) -m parallel
 
 test-cuda-compile: .venv/cuda  ## compile every CUDA kernel for sm_75, sm_80 and sm_90, which needs no card
 	$(PYTEST) -n 2 -m compile
@@ -23,7 +26,7 @@ test-emulator: .venv/dev  ## run every CUDA kernel on the emulator, and check th
 	$(PYTEST) -n 2 -m "emulated or mutation"
 
 test-gpu: .venv/cuda  ## the tests again, on an NVIDIA card
-	$(PYTEST) -n 4 --device cuda -m "not (slow or compile or emulated or mutation or download)"
+	$(PYTEST) -n 4 --device cuda -m "not (slow or compile or emulated or mutation or parallel or download)"
 
 test-models: .venv/dev  ## two published models against transformers; downloads 3 GB
 	$(PYTEST) -m download

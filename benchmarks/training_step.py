@@ -115,8 +115,18 @@ class Torch(Contestant):
         return self.torch.cuda.max_memory_allocated() if self.ids.is_cuda else super().peak_bytes()
 
 
-def main() -> None:
+def save_weights(config: Any, folder: Path) -> Path:
     from minidl import models, seed
+
+    seed(0)
+    folder.mkdir(exist_ok=True)
+    for name, parameter in models.Transformer(config).named_parameters():
+        np.save(folder / f"{name}.npy", parameter.numpy())
+    return folder
+
+
+def main() -> None:
+    from minidl import models
     from minidl.cli.train import setting
     from minidl.training.command import RECIPES
 
@@ -132,24 +142,22 @@ def main() -> None:
     batch_size = options.batch_size or RECIPES[options.preset][0]
 
     def verify(losses: dict[str, list[float]]) -> None:
+        ours = next(iter(losses.values()))
         for name, theirs in losses.items():
             tolerance = 1e-3 if options.device == "cpu" else 2e-2
-            np.testing.assert_allclose(theirs, losses["minidl"], 0, tolerance, equal_nan=False, err_msg=name)
-        print("losses agree:", *(f"{loss:.3f}" for loss in losses["minidl"]))
+            np.testing.assert_allclose(theirs, ours, 0, tolerance, equal_nan=False, err_msg=name)
+        print("losses agree:", *(f"{loss:.3f}" for loss in ours))
 
     with tempfile.TemporaryDirectory() as folder:
-        seed(0)
-        for name, parameter in models.Transformer(config).named_parameters():
-            np.save(Path(folder, f"{name}.npy"), parameter.numpy())
-        shared = asdict(config), batch_size, options.device, Path(folder)
+        shared = asdict(config), batch_size, options.device, save_weights(config, Path(folder))
         names = options.variants or VARIANTS[options.device]
         entries = {name: (Minidl if name.startswith("minidl") else Torch, *shared, name) for name in names}
         results = contest(entries, verify, options.turns)
     print(f"{options.preset} on {options.device} ({processor()})")
     for name, (seconds, peak) in results.items():
-        ratio = seconds / results["minidl"][0]
+        ratio = seconds / results[names[0]][0]
         print(
-            f"{name:18} {seconds * 1e3:9.2f} ms   {ratio:5.2f} x minidl's time   {peak / 2**20:8,.0f} MiB at the peak"
+            f"{name:18} {seconds * 1e3:9.2f} ms   {ratio:5.2f} x the first's time   {peak / 2**20:8,.0f} MiB at the peak"
         )
 
 

@@ -29,6 +29,7 @@ class Device:
     backend: str  # the package that holds its kernels
     has_float64 = False
     has_tensor_cores = False
+    can_capture = True  # false while steps talk to other processes in a way that a replay could not repeat
 
     def __init__(self) -> None:
         self.pool: Pool = defaultdict(list)
@@ -111,6 +112,7 @@ class Gpu(Device):
     """A device that runs the `@cuda.jit` kernels of minidl.cuda."""
 
     backend = "minidl.cuda"
+    card = 0  # which of the machine's to use, counting round again if there are fewer. Each MPI rank takes the next
     capability: tuple[int, int]  # (7, 5) on a T4, (9, 0) on an H100
     processors: int  # streaming multiprocessors: a grid needs at least this many blocks to fill the card
 

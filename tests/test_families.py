@@ -9,6 +9,7 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 from minidl import models
+from minidl.layers.initial import blank_parameters
 from minidl.models.config_file import to_json
 from minidl.models.layouts import layouts
 from minidl.training.step import Step, make_optimizer
@@ -195,6 +196,6 @@ def test_damaged_and_missing_files_are_named(tmp_path):
 
 @pytest.mark.parametrize("name, millions", [("tiny", 1.8), ("small", 34), ("base", 522)])
 def test_the_presets_sizes(name, millions):
-    from minidl.training.planning import count_parameters
-
-    assert count_parameters(models.Config.preset(name)) / 1e6 == pytest.approx(millions, rel=0.03)
+    with blank_parameters():
+        model = models.Transformer(models.Config.preset(name))
+    assert sum(p.size for p in model.parameters()) / 1e6 == pytest.approx(millions, rel=0.03)

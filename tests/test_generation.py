@@ -67,7 +67,7 @@ def test_a_batch_gives_each_prompt_its_own_answer(device):
 
 def test_a_draft_leaves_greedy_output_unchanged_and_a_good_one_saves_passes(device, monkeypatch):
     model, poor = lively_model().to(device), lively_model(1, layers=1, experts=0).to(device)
-    good, fair = lively_model().to(device), lively_model(residual_scale=0.7).to(device)
+    good, fair = lively_model().to(device), lively_model(residual_scale=0.3).to(device)
     expected = model.generate(PROMPT, 21)
     passes, feed = [], Decoder.feed
     monkeypatch.setattr(Decoder, "feed", lambda self, *args: passes.append(self.model) or feed(self, *args))

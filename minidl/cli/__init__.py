@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from minidl.cli import generate, train
+from minidl.training.progress import say
 
 COMMANDS = {"train": train, "generate": generate}  # each has `add_arguments(parser)` and `run(options)`
 MISTAKES = (ValueError, OSError, MemoryError, RuntimeError, IndexError)
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a model may write characters that the terminal's encoding lacks
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
             return COMMANDS[options.command].run(options) or 0
     except KeyboardInterrupt:
         return 130
@@ -41,5 +42,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (*MISTAKES, FloatingPointError) as error:
         if sys.flags.dev_mode:  # `python -X dev -m minidl` shows the traceback
             raise
-        print(f"minidl {options.command}: {error}", file=sys.stderr)
+        say(f"minidl {options.command}: {error}")
         return 1 if isinstance(error, FloatingPointError) else 2

@@ -1,16 +1,24 @@
 """Continue a text, or answer a message, with a trained or published model."""
 
+import io
+import re
 import secrets
+import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
 from minidl import models, random
 from minidl.cli.options import add_device_and_dtype
+from minidl.device import Device
 from minidl.models import Tokenizer, Transformer
 from minidl.models.generation import checked_prompt
+from minidl.models.loading import open_model
+from minidl.parallel import Alone, join
+from minidl.parallel.launch import launched_ranks
 from minidl.training.planning import choose_device
 from minidl.training.progress import say, while_compiling
 
@@ -26,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="(default: a new one, which is reported)")
     add("--chat", action="store_true", help="put the prompt in the model's chat template, and print the answer alone")
     add("--draft", metavar="MODEL", help="a smaller model with the same tokenizer, to guess ahead")
+    add("--parallel", choices=["tensor"], help="split the model among the ranks, as is the default under mpiexec")
     add_device_and_dtype(parser, "bfloat16 if the model's files are")
 
 
@@ -54,6 +63,8 @@ def write(
             yield token
 
     for text in tokenizer.decode_stream(timed(), after=ids):
+        if sys.stdout.isatty():  # a terminal would obey control characters, and an untrained model writes plenty
+            text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
         print(start + text, end="", flush=True)
         start = ""
     print(start, flush=True)
@@ -62,15 +73,29 @@ def write(
 
 
 def run(options: Namespace) -> None:
+    mode = "tensor" if launched_ranks() > 1 else options.parallel
+    with join(mode) as team, redirect_stdout(sys.stdout if team.rank == 0 else io.StringIO()):
+        generate(options, team)
+
+
+def load_share(source: str, dtype: str, device: Device, team: Alone) -> Transformer:
+    model, values, stored = open_model(source, dtype)
+    team.check(model.config)
+    device.check_room(team.share_out(model) * stored.itemsize, f"{source} in {stored}")
+    team.fill(model, values, device)
+    return model
+
+
+def generate(options: Namespace, team: Alone) -> None:
     tokenizer = models.load_tokenizer(options.model)
     ids = tokenizer.encode_chat(options.prompt) if options.chat else tokenizer.encode(options.prompt)
-    placement = {"device": choose_device(options.device).name, "dtype": options.dtype}
-    model, draft = models.load(options.model, **placement), None
+    device = choose_device(options.device)
+    model, draft = load_share(options.model, options.dtype, device, team), None
     model.config = config = replace(model.config, known_tokens=min(len(tokenizer), model.config.vocabulary))
     if options.draft:
         if models.load_tokenizer(options.draft)._backend.get_vocab() != tokenizer._backend.get_vocab():
             raise ValueError(f"the draft {options.draft} has another tokenizer than {options.model}")
-        draft = models.load(options.draft, **placement)
+        draft = models.load(options.draft, device=device.name, dtype=options.dtype)
 
     count = options.max_new_tokens
     count = max(min(256, config.max_length - len(ids)), 1) if count is None else count
@@ -80,6 +105,6 @@ def run(options: Namespace) -> None:
     with while_compiling(lambda name: None):
         write(
             model, tokenizer, ids, count, start="" if options.chat else options.prompt,
-            seed=secrets.randbelow(1 << 30) if options.seed is None else options.seed,
+            seed=team.on_first(lambda: secrets.randbelow(1 << 30)) if options.seed is None else options.seed,
             temperature=options.temperature, top_k=options.top_k, top_p=options.top_p, draft=draft,
         )  # fmt: skip

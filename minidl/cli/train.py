@@ -11,8 +11,10 @@ from minidl import models
 from minidl.cli.generate import write
 from minidl.cli.options import add_device_and_dtype
 from minidl.models.config import PRESETS
+from minidl.parallel import MODES
+from minidl.parallel.launch import is_first
 from minidl.training.folder import read_metrics
-from minidl.training.planning import choose_device
+from minidl.training.planning import find_device
 from minidl.training.progress import while_compiling
 
 SAMPLE_TOKENS = 400
@@ -49,18 +51,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", metavar="FOLDER", help="where to keep the run (default: a new runs/NNN)")
     add("--save-every", type=int, default=250, metavar="N", help="steps between checkpoints (default: %(default)s)")
     add("--resume", action="store_true", help="carry on from the last checkpoint (without --out, of the latest run)")
+    add("--parallel", choices=MODES, help="how the ranks that mpiexec started share the work")
 
 
 def run(options: Namespace) -> None:
     texts = [word for word in options.settings if "=" not in word and Path(word).exists()]  # --set k=1 book.txt
     settings = dict(setting(word) for word in options.settings if word not in texts)
-    device = choose_device(options.device).name
-    chosen: dict[str, Any] = vars(options) | {"text": options.text + texts, "settings": settings, "device": device}
+    chosen: dict[str, Any] = vars(options) | {"text": options.text + texts, "settings": settings}
     del chosen["command"]
     folder = minidl.train(**chosen)
+    if not is_first():
+        return
 
     (last,) = deque(read_metrics(folder), maxlen=1)
-    print(f"{folder}: validation loss {last['val_loss']:.4f} after {last['step']} steps. A sample:")
+    summary = f"{folder}: validation loss {last['val_loss']:.4f} after {last['step']} steps."
+    if options.parallel in ("tensor", "expert"):  # the whole model may be more than one rank can hold
+        return print(summary)
+    print(summary, "A sample:")
+    device = find_device(options.device).name
     model, tokenizer = models.load(folder, device=device), models.load_tokenizer(folder)
     count = min(SAMPLE_TOKENS, 4 * model.config.context) if device != "emulator" else 4
     with while_compiling(lambda name: None):

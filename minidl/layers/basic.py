@@ -53,8 +53,8 @@ class Dense(Layer):
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         checks.counts("Dense", inputs=inputs, outputs=outputs)
-        self.weight = initial.weight((outputs, inputs))
-        self.bias = initial.bias((outputs,), inputs) if bias else None
+        self.weight = initial.uniform((outputs, inputs), inputs)
+        self.bias = initial.uniform((outputs,), inputs) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)

@@ -1,47 +1,43 @@
 """The values that parameters start from."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from minidl import random
 from minidl.array import FLOAT32, Array, Shape, Storage
+from minidl.device import Device
 from minidl.dispatch import get_device
-from minidl.layers.layer import Parameter
+from minidl.layers.layer import Layer, Parameter
+
+Values = Callable[[str, Shape], np.ndarray]  # from a parameter's name and shape
 
 
 class Mode(threading.local):
     blank = False
-    deviation: float | None = None
 
 
 mode = Mode()
 
 
 @contextmanager
-def setting(name: str, value: Any) -> Iterator[None]:
-    before = getattr(mode, name)
-    setattr(mode, name, value)
-    try:
-        yield
-    finally:
-        setattr(mode, name, before)
-
-
-def blank_parameters() -> AbstractContextManager[None]:
-    """Layers made in this block get parameters with a shape but no memory, for the caller to give arrays to.
+def blank_parameters() -> Iterator[None]:
+    """Layers made in this block get parameters with a shape but no memory, for `fill` to give values to.
 
     Drawing a billion numbers only to overwrite them with a checkpoint's would take longer than reading it.
     """
-    return setting("blank", True)
+    before, mode.blank = mode.blank, True
+    try:
+        yield
+    finally:
+        mode.blank = before
 
 
-def small_weights(deviation: float) -> AbstractContextManager[None]:
-    """Layers made in this block start as a transformer's do: with normal weights of this deviation, and zero biases."""
-    return setting("deviation", deviation)
+def fill(layer: Layer, values: Values, device: Device) -> None:
+    for name, parameter in layer.named_parameters():
+        parameter.array = Array.from_numpy(values(name, parameter.shape), device)
 
 
 def blank(shape: Shape) -> Parameter:
@@ -50,25 +46,14 @@ def blank(shape: Shape) -> Parameter:
     return parameter
 
 
-def constant(shape: Shape, value: float) -> Parameter:
-    return blank(shape) if mode.blank else Parameter(np.full(shape, value, np.float32))
-
-
-def normal(shape: Shape) -> Parameter:
-    if mode.blank:
-        return blank(shape)
-    return Parameter(random.generator.standard_normal(shape, np.float32) * (mode.deviation or 1))
-
-
 def uniform(shape: Shape, inputs: int) -> Parameter:
     """Within ±1 / sqrt(inputs), so that a sum over the inputs is of the same size however many there are."""
     return blank(shape) if mode.blank else Parameter(random.generator.uniform(-1, 1, shape) / np.sqrt(inputs))
 
 
-def weight(shape: Shape) -> Parameter:
-    """For a matrix (..., outputs, inputs)."""
-    return normal(shape) if mode.deviation else uniform(shape, shape[-1])
+def normal(shape: Shape) -> Parameter:
+    return blank(shape) if mode.blank else Parameter(random.generator.standard_normal(shape, np.float32))
 
 
-def bias(shape: Shape, inputs: int) -> Parameter:
-    return constant(shape, 0) if mode.deviation else uniform(shape, inputs)
+def constant(shape: Shape, value: float) -> Parameter:
+    return blank(shape) if mode.blank else Parameter(np.full(shape, value, np.float32))

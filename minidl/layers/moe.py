@@ -40,8 +40,8 @@ class GroupedDense(Layer):
     """A Dense for each expert, stacked in one weight (experts, outputs, inputs)."""
 
     def __init__(self, experts: int, inputs: int, outputs: int, bias: bool) -> None:
-        self.weight = initial.weight((experts, outputs, inputs))
-        self.bias = initial.bias((experts, outputs), inputs) if bias else None
+        self.weight = initial.uniform((experts, outputs, inputs), inputs)
+        self.bias = initial.uniform((experts, outputs), inputs) if bias else None
 
     def forward(self, rows: Tensor, plan: Plan) -> Tensor:
         return grouped_linear(rows, self.weight, self.bias, plan)
@@ -52,11 +52,12 @@ class Experts(Layer):
 
     def __init__(self, count: int, width: int, hidden: int, activation: str, bias: bool) -> None:
         self.activate, inputs = look_up("MoE", activation)
+        self.count = count
         self.up = GroupedDense(count, width, inputs * hidden, bias)
         self.down = GroupedDense(count, hidden, width, bias)
 
     def __len__(self) -> int:
-        return len(self.up.weight)
+        return self.count
 
     def forward(self, rows: Tensor, plan: Plan) -> Tensor:
         return self.down(self.activate(self.up(rows, plan)), plan)

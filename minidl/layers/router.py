@@ -74,13 +74,13 @@ def routers_in(net: Layer) -> list[Router]:
     return [layer for layer in net.sublayers() if isinstance(layer, Router)]
 
 
-def balance_loss(routers: list[Router], mask: Any = None) -> Tensor:
+def balance_loss(routers: list[Router], loads: list[Tensor], mask: Any = None) -> Tensor:
     """The load says which experts are busy, and their probabilities give the gradient a way to lower it."""
     terms = []
-    for router in routers:
+    for router, load in zip(routers, loads, strict=True):
         last = router._last_pass(mask)
         factor = router.experts / (last.tokens * last.tokens * len(routers))
-        terms.append(last.probabilities.sum(0) * count_routes(last.choices, router.experts) * factor)
+        terms.append(last.probabilities.sum(0) * load * factor)
     return ops.concat(terms).sum()
 
 
@@ -101,6 +101,7 @@ def router_losses(net: Layer, mask: Any = None) -> tuple[Tensor, Tensor]:
     `mask` is false for the tokens that are padding.
     """
     if routers := routers_in(net):
-        return balance_loss(routers, mask), z_loss(routers, mask)
+        loads = [count_routes(router._last_pass(mask).choices, router.experts) for router in routers]
+        return balance_loss(routers, loads, mask), z_loss(routers, mask)
     zero = zeros(device=next((parameter.device for parameter in net.parameters()), "cpu"))
     return zero, zero.clone()

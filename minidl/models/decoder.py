@@ -22,7 +22,7 @@ class Decoder:
     """Room for `batch` sequences of `length` tokens, made once. `key_mask` (batch, length) is false at padding."""
 
     def __init__(self, model: Transformer, batch: int, length: int, key_mask: np.ndarray | None = None) -> None:
-        config, weight = model.config, model.embedding.weight
+        attention, weight = model.blocks[0].attention, model.embedding.weight
         self.model, self.length, self.device = model, length, weight.array.device
         # Without tensor cores, bfloat16 weights are widened as they are read, and nothing else is rounded.
         self.precision = BFLOAT16 if weight.dtype == BFLOAT16 and self.device.has_tensor_cores else FLOAT32
@@ -32,7 +32,7 @@ class Decoder:
         mask = None if key_mask is None else Tensor(key_mask, device=weight.device)
 
         def room() -> Tensor:
-            return zeros(batch, length, config.kv_heads, config.head_size, dtype=dtype, device=weight.device)
+            return zeros(batch, length, attention.kv_heads, attention.head_size, dtype=dtype, device=weight.device)
 
         self.caches = [Cache(room(), room(), mask, self.past) for _ in model.blocks]
         self.inputs: dict[tuple[Shape, int], Tensor] = {}
@@ -48,7 +48,7 @@ class Decoder:
             raise ValueError(f"the cache has room for {self.length} tokens, not {self.position + ids.shape[1]}")
         self.past.array.write(np.array([self.position]))
         key = ids.shape, keep
-        if key not in self.inputs:
+        if key not in self.inputs or not self.device.can_capture:
             self.inputs[key] = Tensor(ids, device=self.device.name)
             logits = self.forward(self.inputs[key], keep)
         else:

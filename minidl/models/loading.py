@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidl.array import BFLOAT16, FLOAT32, FLOATS, Array, Shape, as_dtype, wide
+from minidl.array import BFLOAT16, FLOAT32, FLOATS, Shape, as_dtype, wide
 from minidl.dispatch import get_device
 from minidl.files import open_tensors, read_json
-from minidl.layers.initial import blank_parameters
+from minidl.layers.initial import Values, blank_parameters, fill
 from minidl.models import config_file
 from minidl.models.config import Config
 from minidl.models.hub import Source, locate, needed
@@ -88,15 +88,10 @@ def read(found: dict[str, Stored], name: str) -> np.ndarray:
         return file.get_tensor(name)
 
 
-def load(source: Source, *, device: str = "cpu", dtype: Any = "float32") -> Transformer:
-    """The model in a folder, or with this id on the Hugging Face Hub.
-
-    With `dtype="bfloat16"` each weight takes two bytes, which halves the memory and the time that a token takes.
-    `"auto"` is bfloat16 if the files are, and float32 if not.
-    """
+def open_model(source: Source, dtype: Any) -> tuple[Transformer, Values, np.dtype]:
+    """The model with blank parameters, a function that reads each one's values, and the dtype of its matrices."""
     if dtype != "auto" and as_dtype(dtype) not in FLOATS:
         raise TypeError(f"load: expected a floating-point dtype, got {dtype}")
-    place = get_device(device)
     config, model_type = read_config(source)  # first, so that a model that we cannot run is never downloaded
     folder = locate(source, ["model.safetensors", "model-*.safetensors", INDEX])
     with blank_parameters():
@@ -106,10 +101,24 @@ def load(source: Source, *, device: str = "cpu", dtype: Any = "float32") -> Tran
     if dtype == "auto":
         dtype = BFLOAT16 if all(x.dtype == "BF16" for x in found.values() if len(x.shape) > 1) else FLOAT32
     dtype = as_dtype(dtype)
-    place.check_room(sum(p.size for p in model.parameters()) * dtype.itemsize, f"{source} in {dtype}")
-    for name, parameter in model.named_parameters():
-        values = np.empty(parameter.shape, dtype if parameter.ndim > 1 else wide(dtype))  # vectors take no room
+
+    def values(name: str, shape: Shape) -> np.ndarray:
+        whole = np.empty(shape, dtype if len(shape) > 1 else wide(dtype))  # vectors are too small to be worth rounding
         for stored_name, part in chosen[name].items():
-            values[part] = read(found, stored_name)
-        parameter.array = Array.from_numpy(values, place)
+            whole[part] = read(found, stored_name)
+        return whole
+
+    return model, values, dtype
+
+
+def load(source: Source, *, device: str = "cpu", dtype: Any = "float32") -> Transformer:
+    """The model in a folder, or with this id on the Hugging Face Hub.
+
+    With `dtype="bfloat16"` each weight takes two bytes, which halves the memory that a token has to read.
+    `"auto"` is bfloat16 if the files are, and float32 if not.
+    """
+    place = get_device(device)
+    model, values, dtype = open_model(source, dtype)
+    place.check_room(sum(p.size for p in model.parameters()) * dtype.itemsize, f"{source} in {dtype}")
+    fill(model, values, place)
     return model

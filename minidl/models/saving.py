@@ -3,20 +3,20 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from minidl.files import write_json, write_tensors
-from minidl.layers import Layer
 from minidl.models import config_file
 from minidl.models.config import Config
 from minidl.models.layouts import layouts
 
 
-def save(model: Layer, config: Config, folder: str | os.PathLike[str]) -> None:
-    settings, dtype = config_file.to_json(config), model.parameters()[0].dtype
+def save(weights: dict[str, np.ndarray], config: Config, folder: str | os.PathLike[str]) -> None:
+    settings, dtype = config_file.to_json(config), weights["embedding.weight"].dtype
     tensors = {}
-    for name, parameter in model.named_parameters():
-        values = parameter.numpy().astype(dtype, copy=False)
+    for name, values in weights.items():
         for stored_name, part in layouts(settings["model_type"], config, name, values.shape)[0].items():
-            tensors[stored_name] = values[part]
+            tensors[stored_name] = values[part].astype(dtype, copy=False)
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})  # "pt" is the layout: (outputs, inputs)

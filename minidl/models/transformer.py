@@ -6,7 +6,11 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from minidl.array import INT64, wide
+import numpy as np
+
+from minidl import random
+from minidl.array import INT64, Shape, wide
+from minidl.dispatch import get_device
 from minidl.layers import Attention, Dense, Embedding, Expert, Layer, LayerNorm, MoE, RMSNorm, Router, initial
 from minidl.models import generation, saving
 from minidl.models.config import Config, is_sparse, mlp_width
@@ -21,12 +25,19 @@ def make_norm(config: Config) -> Layer:
     return {"rms": RMSNorm, "layer": LayerNorm}[config.norm](config.width, config.norm_eps)
 
 
-def make_mlp(config: Config, layer: int) -> Layer:
+def make_mlp(config: Config, layer: int) -> MoE | Expert:
     options: dict[str, Any] = {"activation": config.activation, "bias": config.mlp_bias}
     if not is_sparse(config, layer):
         return Expert(config.width, mlp_width(config), **options)
     router = Router(config.width, config.experts, config.k, renormalize=config.renormalize)
     return MoE(config.width, config.hidden, config.experts, config.k, router=router, **options)
+
+
+def first_values(name: str, shape: Shape) -> np.ndarray:
+    """Small weights, so that each block starts by changing little, and the first predictions are nearly even."""
+    if name.endswith("bias") or len(shape) == 1:
+        return np.full(shape, 0 if name.endswith("bias") else 1, np.float32)  # the other vectors are norms' weights
+    return random.generator.standard_normal(shape, np.float32) * 0.02
 
 
 def scaled(x: Tensor, factor: float) -> Tensor:
@@ -65,11 +76,13 @@ class Transformer(Layer):
         if not isinstance(config, Config):
             raise TypeError(f"Transformer: expected a Config, such as Config.preset('tiny'), got {config!r}")
         self.config = config
-        with initial.small_weights(0.02):
+        with initial.blank_parameters():
             self.embedding = Embedding(config.vocabulary, config.width)
             self.blocks = [Block(config, layer) for layer in range(config.layers)]
             self.norm = make_norm(config)
             self.head = None if config.tie_embeddings else Dense(config.width, config.vocabulary, bias=False)
+        if not initial.mode.blank:
+            initial.fill(self, first_values, get_device("cpu"))
 
     def forward(self, ids: Any, key_mask: Any = None) -> Tensor:
         """Token ids (B, T) to logits (B, T, vocabulary). `key_mask` (B, T) is false at padding."""
@@ -146,4 +159,4 @@ class Transformer(Layer):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write config.json and model.safetensors, which `models.load` opens, and so does `transformers`."""
-        saving.save(self, self.config, folder)
+        saving.save({name: parameter.numpy() for name, parameter in self.named_parameters()}, self.config, folder)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from minidl.models import Tokenizer
+from minidl.models.tokenizer import byte_tokenizer
 from minidl.training.text import on_disk, passages
 
 IGNORED = -100  # a target that counts for nothing
@@ -14,6 +15,9 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 
 def tokenize(text: np.ndarray, tokenizer: Tokenizer) -> np.ndarray:
+    if tokenizer._backend.to_str() == byte_tokenizer()._backend.to_str():
+        return text
+
     def pieces() -> Iterator[bytes]:
         waiting = passages(text)
         while group := list(itertools.islice(waiting, 32)):  # the library shares a group among the cores
@@ -60,5 +64,6 @@ def in_order(tokens: np.ndarray, size: int, context: int, most: int) -> Iterator
     starts = np.arange(0, len(tokens) - 1, context)
     if len(starts) > (allowed := -(-most // context)):
         starts = starts[np.arange(allowed) * len(starts) // allowed]
+    starts = np.append(starts, [len(tokens)] * (-len(starts) % size)).astype(np.int64)  # padding fills the last batch
     for first in range(0, len(starts), size):
         yield windows(tokens, starts[first : first + size], context)

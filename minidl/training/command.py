@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from minidl import models, random
+from minidl.layers.initial import Values, blank_parameters
 from minidl.models import Config, Tokenizer, Transformer
 from minidl.models.config import changed
 from minidl.models.config_file import NOTES
-from minidl.models.loading import read_config
+from minidl.models.loading import open_model, read_config
 from minidl.models.tokenizer import byte_tokenizer, learn_tokenizer
+from minidl.models.transformer import first_values
 from minidl.ops import checks
+from minidl.parallel import join
 from minidl.training import planning
 from minidl.training.batches import Batches, tokenize
 from minidl.training.folder import STATE, claim, read_settings, write_settings
@@ -50,48 +54,69 @@ def train(
     out: Place | None = None,
     save_every: int = 250,
     resume: bool = False,
+    parallel: str | None = None,
 ) -> Path:
     """Train a language model on text files and folders, and return the run's folder, which `models.load` opens.
 
     The options are those of `minidl train`: `settings` is its --set, as a dict of Config's fields, and `from_model`
     its --from. See docs/training.md.
     """
-    config = choose_config(preset, dict(settings or {}), context, from_model)
-    usual_size, usual_lr = FINE_TUNING if from_model else RECIPES[preset or "tiny"]
-    batch_size = usual_size if batch_size is None else batch_size
-    lr, seed = checks.positive("train", "lr", usual_lr if lr is None else lr), random.checked_seed(seed)
-    checks.counts("train", steps=steps, batch_size=batch_size, accumulate=accumulate, save_every=save_every)
-    if accumulate > batch_size:
-        raise ValueError(f"train: a batch of {batch_size} cannot be cut into --accumulate {accumulate} slices")
-    place = planning.choose_device(device)
-    precision = planning.choose_precision(dtype, place)
-    planning.check_room(config, -(-batch_size // accumulate), precision, place)
+    with join(parallel) as team, ExitStack() as cleanup:
+        config = choose_config(preset, dict(settings or {}), context, from_model)
+        usual_size, usual_lr = FINE_TUNING if from_model else RECIPES[preset or "tiny"]
+        batch_size = usual_size if batch_size is None else batch_size
+        lr, seed = checks.positive("train", "lr", usual_lr if lr is None else lr), random.checked_seed(seed)
+        checks.counts("train", steps=steps, batch_size=batch_size, accumulate=accumulate, save_every=save_every)
+        if accumulate > batch_size:
+            raise ValueError(f"train: a batch of {batch_size} cannot be cut into --accumulate {accumulate} slices")
+        team.check(config, batch_size, accumulate)
+        place = planning.choose_device(device)
+        precision = planning.choose_precision(dtype, place)
 
-    name, corpus = gather(text, encoding, lots=config.vocabulary > BYTES and not from_model)
-    about_text = {"name": name, "bytes": len(corpus), "sha256": hashlib.sha256(corpus.data).hexdigest()}
-    options = {"from": from_model and os.fspath(from_model), "batch_size": int(batch_size), "seed": seed}
-    asked = planning.describe(config, about_text, **options, steps=int(steps), lr=lr)
+        model, values = blank_model(config, from_model)
+        parameters, sharing = sum(p.size for p in model.parameters()), team.neighbours if place.name != "cuda" else 1
+        rows = -(-batch_size // accumulate) * sharing // team.size
+        planning.check_room(config, team.share_out(model) * sharing, rows, precision, place)
 
-    with claim(None if out is None else Path(out), resume) as folder:
-        if saved := read_settings(folder):
-            planning.check_resumable(saved, asked)
-        begun = (folder / STATE).exists()
-        tokenizer, tokens, held_out = prepare(corpus, config, folder if begun else from_model)
+        name, corpus = gather(text, encoding, lots=config.vocabulary > BYTES and not from_model)
+        about_text = {"name": name, "bytes": len(corpus), "sha256": hashlib.sha256(corpus.data).hexdigest()}
+        if len(set(team.gather(about_text["sha256"]))) > 1:
+            raise ValueError(f"{name} is not the same text on every rank")
+        options = {"from": from_model and os.fspath(from_model), "batch_size": int(batch_size), "seed": seed}
+        asked = planning.describe(config, about_text, **options, steps=int(steps), lr=lr)
+
+        def open_folder() -> tuple[Path, Tokenizer]:
+            folder = cleanup.enter_context(claim(None if out is None else Path(out), resume))
+            if saved := read_settings(folder):
+                planning.check_resumable(saved, asked)
+            return folder, choose_tokenizer(corpus, config, folder if (folder / STATE).exists() else from_model)
+
+        folder, tokenizer = team.on_first(open_folder)
+        tokens, held_out = (tokenize(part, tokenizer) for part in split(corpus))
         check_length(name, tokens, held_out, config.context)
         random.seed(seed)
-        model = models.load(from_model, device=place.name) if from_model else Transformer(config).to(place.name)
+        team.fill(model, values, place)
         model.config = replace(config, known_tokens=len(tokenizer))
         batches = Batches(tokens, batch_size, config.context, seed)
-        run = Run(folder, model, batches, held_out, steps, lr, accumulate, precision, save_every)
+        run = Run(folder, model, batches, held_out, steps, lr, accumulate, precision, save_every, team)
 
-        write_settings(folder, asked)
-        tokenizer.save(folder)
+        team.on_first(lambda: write_settings(folder, asked))
+        team.on_first(lambda: tokenizer.save(folder))
+        ranks = f", on {team.size} ranks in {parallel} mode" if parallel else ""
         say(
-            f"Training {planning.count_parameters(config):,} parameters in {precision} on {len(tokens):,} tokens of "
-            f"{name}, into {folder}"
+            f"Training {parameters:,} parameters in {precision} on {len(tokens):,} tokens of {name}, "
+            f"into {folder}{ranks}"
         )
         run.train()
     return folder
+
+
+def blank_model(config: Config, source: Place | None) -> tuple[Transformer, Values]:
+    """The model before it has any memory, and where its values will come from."""
+    if source is not None:
+        return open_model(source, "float32")[:2]
+    with blank_parameters():
+        return Transformer(config), first_values
 
 
 def choose_config(preset: str | None, settings: dict[str, Any], context: int | None, source: Place | None) -> Config:
@@ -120,9 +145,8 @@ def gather(text: Place | Iterable[Place], encoding: str, lots: bool) -> tuple[st
     return name, on_disk((piece.encode() for piece in pieces), np.uint8)
 
 
-def prepare(corpus: np.ndarray, config: Config, source: Place | None) -> tuple[Tokenizer, np.ndarray, np.ndarray]:
-    """The tokenizer, from `source` if there is one, and the tokens to train on and to measure on."""
-    training, held_out = split(corpus)
+def choose_tokenizer(corpus: np.ndarray, config: Config, source: Place | None) -> Tokenizer:
+    training, _ = split(corpus)
     if source is not None:
         tokenizer = models.load_tokenizer(source)
     elif config.vocabulary == BYTES:
@@ -135,9 +159,7 @@ def prepare(corpus: np.ndarray, config: Config, source: Place | None) -> tuple[T
         raise ValueError(
             f"the tokenizer has {len(tokenizer)} tokens, but the model's vocabulary is {config.vocabulary}"
         )
-    if tokenizer._backend.to_str() == byte_tokenizer()._backend.to_str():
-        return tokenizer, training, held_out
-    return tokenizer, tokenize(training, tokenizer), tokenize(held_out, tokenizer)
+    return tokenizer
 
 
 def check_length(name: str, tokens: np.ndarray, held_out: np.ndarray, context: int) -> None:

@@ -2,16 +2,17 @@
 
 import math
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from minidl.models import Transformer
+from minidl.models import Transformer, saving
 from minidl.models.config import is_sparse
 from minidl.optim import warmup_cosine
+from minidl.parallel import Alone
 from minidl.training import checkpoint
 from minidl.training.batches import Batches, in_order
 from minidl.training.folder import STATE, Log
@@ -35,45 +36,49 @@ class Run:
     slices: int
     precision: np.dtype
     save_every: int
+    team: Alone
 
     def __post_init__(self) -> None:
         self.optimizer = make_optimizer(self.model)
         self.saved, seconds = 0, 0.0  # as of the last checkpoint
-        if (self.folder / STATE).exists():
-            self.saved, seconds = checkpoint.load(self.folder / STATE, self.model, self.optimizer)
+        if self.team.on_first((self.folder / STATE).exists):
+            self.saved, seconds = checkpoint.load(self.folder / STATE, self.model, self.optimizer, self.team)
         self.began = time.perf_counter() - seconds
 
     def train(self) -> None:
-        with closing(Log(self.folder, self.saved)) as log:
+        with closing(Log(self.folder, self.saved)) if self.team.rank == 0 else nullcontext() as log:
             if self.saved:
                 say(f"Resuming after step {self.saved} of {self.steps}.")
             if self.saved == self.steps:
-                return self.export()  # it may have been stopped between the last checkpoint and this
+                return self.save(self.saved)  # it may have been stopped between the last checkpoint and its export
             try:
                 self.take_steps(log)
             except FloatingPointError as error:
                 kept = f"The checkpoint of step {self.saved} is kept" if self.saved else "No checkpoint had been saved"
                 raise FloatingPointError(f"{error}. {kept}. Try a lower --lr") from None
 
-    def take_steps(self, log: Log) -> None:
-        step = Step(self.model, self.optimizer, self.slices, self.precision)
+    def take_steps(self, log: Log | None) -> None:
+        step = Step(self.model, self.optimizer, self.slices, self.precision, self.team)
         done, tokens = self.saved, self.batches.size * self.batches.context
         with patient_interrupt() as interrupted, progress_bar(done, self.steps) as bar:
             while done < self.steps:
                 # A card works through a few steps while the host queues the next, and is waited for only after them.
-                burst = int(BURST_SECONDS / bar.pace) if bar.pace and step.device.name == "cuda" else 0
+                queues = step.device.name == "cuda" and step.device.can_capture
+                burst = int(BURST_SECONDS / bar.pace) if bar.pace and queues else 0
                 pause = min(self.steps, *(done - done % every + every for every in (VALIDATE_EVERY, self.save_every)))
                 numbers = range(done + 1, min(done + 1 + burst, pause) + 1)
                 rates = [warmup_cosine(number, self.steps, self.lr) for number in numbers]
                 reports = [step.launch(self.batches.at(n), lr) for n, lr in zip(numbers, rates, strict=True)]
                 for done, lr, report in zip(numbers, rates, reports, strict=True):
                     metrics = self.complete({"step": done, **step.read(report), "lr": lr})
-                    log.write(metrics)
+                    if log:
+                        log.write(metrics)
                     bar.advance(metrics["loss"], tokens)
 
-                stopping = interrupted.is_set()
+                stopping = any(self.team.gather(interrupted.is_set()))
                 if stopping or done == self.steps or done % self.save_every == 0:
-                    log.sync()
+                    if log:
+                        log.sync()
                     self.save(done)
                 if stopping:
                     say(f"Stopped after step {done}, and saved. Repeat the command with --resume to carry on.")
@@ -88,19 +93,23 @@ class Run:
             size, context = self.batches.size, self.batches.context
             most = FINAL_TOKENS if step == self.steps else GLANCE * size * context
             batches = in_order(self.held_out, -(-size // self.slices), context, most)
-            metrics["val_loss"] = mean_loss(self.model, batches, self.precision)
+            metrics["val_loss"] = mean_loss(self.model, batches, self.precision, self.team)
             if not math.isfinite(metrics["val_loss"]):
                 raise FloatingPointError(f"after step {step} the validation loss is {metrics['val_loss']}")
         return metrics | {"seconds": round(time.perf_counter() - self.began, 4)}
 
     def save(self, step: int) -> None:
-        checkpoint.save(self.folder / STATE, self.model, self.optimizer, step, time.perf_counter() - self.began)
-        self.saved = step
-        self.export()
+        state = checkpoint.collect(self.model, self.optimizer, self.team)
+        if step != self.saved:
+            self.team.on_first(
+                lambda: checkpoint.save(self.folder / STATE, state, step, time.perf_counter() - self.began)
+            )
+            self.saved = step
+        self.team.on_first(lambda: self.export(checkpoint.weights_in(state)))
 
-    def export(self) -> None:
+    def export(self, weights: dict[str, np.ndarray]) -> None:
         from minidl.training import plots  # matplotlib takes a second to import
 
         config = self.model.config
-        self.model.save(self.folder)
+        saving.save(weights, config, self.folder)
         plots.draw(self.folder, [layer for layer in range(config.layers) if is_sparse(config, layer)])

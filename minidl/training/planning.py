@@ -8,21 +8,27 @@ import numpy as np
 from minidl.array import BFLOAT16, FLOAT32
 from minidl.device import Device
 from minidl.dispatch import get_device
-from minidl.layers.initial import blank_parameters
-from minidl.models import Config, Transformer
+from minidl.models import Config
 from minidl.models.config import is_sparse, mlp_width
 from minidl.training.progress import say
 
 
-def choose_device(name: str) -> Device:
+def find_device(name: str) -> Device:
     if name != "auto":
         return get_device(name)
     try:
-        device = get_device("cuda")
+        return get_device("cuda")
     except RuntimeError:
-        say("Using the CPU. If this machine has an NVIDIA card, --device cuda says what it needs.")
         return get_device("cpu")
-    say(f"Using cuda: {getattr(device, 'model', 'a card')}.")
+
+
+def choose_device(name: str) -> Device:
+    """The same, and `auto` says what it chose."""
+    device = find_device(name)
+    if name == "auto" and device.name == "cpu":
+        say("Using the CPU. If this machine has an NVIDIA card, --device cuda says what it needs.")
+    elif name == "auto":
+        say(f"Using cuda: {getattr(device, 'model', 'a card')}.")
     return device
 
 
@@ -33,12 +39,7 @@ def choose_precision(name: str, device: Device) -> np.dtype:
     return BFLOAT16 if name == "bfloat16" or (name == "auto" and is_faster) else FLOAT32
 
 
-def count_parameters(config: Config) -> int:
-    with blank_parameters():
-        return sum(parameter.size for parameter in Transformer(config).parameters())
-
-
-def check_room(config: Config, rows: int, precision: np.dtype, device: Device) -> None:
+def check_room(config: Config, parameters: int, rows: int, precision: np.dtype, device: Device) -> None:
     """A parameter takes 16 bytes: itself, its gradient and AdamW's two means. The rest is what backward needs."""
     numbers = 2 * config.vocabulary  # for each token: the logits and their gradient
     for layer in range(config.layers):
@@ -46,7 +47,7 @@ def check_room(config: Config, rows: int, precision: np.dtype, device: Device) -
         numbers += (
             config.k * (2 * config.width + 3 * config.hidden) if is_sparse(config, layer) else 3 * mlp_width(config)
         )
-    parameters, tokens = count_parameters(config), rows * config.context
+    tokens = rows * config.context
     state, activations = 16 * parameters, tokens * numbers * precision.itemsize
     device.check_room(
         state + activations,

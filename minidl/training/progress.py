@@ -1,5 +1,6 @@
 """What a person sees while they wait. All of it goes to standard error."""
 
+import io
 import logging
 import signal
 import sys
@@ -11,10 +12,12 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from minidl.fingerprint import compiling
+from minidl.parallel.launch import is_first
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    if is_first():
+        tqdm.write(message, file=sys.stderr)
 
 
 @contextmanager
@@ -60,8 +63,9 @@ class Bar(tqdm):
 def progress_bar(done: int, steps: int) -> Iterator[Bar]:
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # a log file wants a line only now and then
     layout = "step {n}/{total} |{bar}| {desc}"
+    screen, pause = sys.stderr if is_first() else io.StringIO(), 0.2 if watched and is_first() else 10
     with (
-        Bar(initial=done, total=steps, bar_format=layout, mininterval=0.2 if watched else 10, miniters=1) as bar,
+        Bar(initial=done, total=steps, file=screen, bar_format=layout, mininterval=pause, miniters=1) as bar,
         while_compiling(lambda name: bar.set_description_str(f"compiling {name}", refresh=watched)),
     ):
         yield bar

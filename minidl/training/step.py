@@ -15,13 +15,15 @@ from minidl.layers.router import balance_loss, routers_in, z_loss
 from minidl.models import Transformer
 from minidl.ops import checks
 from minidl.optim import AdamW
-from minidl.optim.clipping import clipping_scale, norm_of
+from minidl.optim.clipping import clipping_scale
+from minidl.parallel import Alone
 from minidl.precision import autocast
 from minidl.tape import no_grad
 from minidl.tensor import Tensor
 from minidl.training.batches import IGNORED, Batch
 
 MAX_NORM = 1.0
+ALONE = Alone()
 
 
 def make_optimizer(model: Transformer) -> AdamW:
@@ -37,9 +39,11 @@ class Step:
     A batch is worked through in `slices`, whose gradients add up, so that it may be larger than the memory allows.
     """
 
-    def __init__(self, model: Transformer, optimizer: AdamW, slices: int = 1, precision: Any = FLOAT32) -> None:
+    def __init__(
+        self, model: Transformer, optimizer: AdamW, slices: int = 1, precision: Any = FLOAT32, team: Alone = ALONE
+    ) -> None:
         self.model, self.optimizer, self.slices, self.precision = model, optimizer, slices, precision
-        self.routers = routers_in(model)
+        self.team, self.routers = team, routers_in(model)
         self.device = model.embedding.weight.array.device
         self.bad_index = Tensor.wrap(checks.fault_flag(self.device))
         self.bad_index.array.write(np.zeros(1))
@@ -52,11 +56,13 @@ class Step:
     def launch(self, batch: Batch, lr: float) -> Tensor:
         """Set the step going, and return its report. Only reading that waits for a card, so steps can queue up."""
         self.optimizer.lr = lr
-        slices = list(zip(*(np.array_split(part, self.slices) for part in batch), strict=True))
-        counts = np.array([(targets != IGNORED).sum() for _, targets in slices])
-        shares = counts / max(counts.sum(), 1)  # so that every token weighs the same, whichever slice it is in
-        values = [(*pair, share) for pair, share in zip(slices, shares, strict=True)]
-        if not self.inputs:
+        slices = [
+            map(self.team.rows, pair) for pair in zip(*(np.array_split(x, self.slices) for x in batch), strict=True)
+        ]
+        # Every counted token weighs the same, whichever slice it is in, and however many ranks work on it.
+        counted = max((batch[1] != IGNORED).sum(), 1) * self.team.size / self.team.parts
+        values = [(inputs, targets, (targets != IGNORED).sum() / counted) for inputs, targets in slices]
+        if not self.inputs or not self.device.can_capture:
             self.inputs = [[Tensor(x, device=self.device.name) for x in parts] for parts in values]
             return self.work()
         for tensor, new in zip(chain(*self.inputs), chain(*values), strict=True):
@@ -73,47 +79,48 @@ class Step:
             raise IndexError(f"the batch holds a token id outside 0 to {self.model.config.vocabulary - 1}")
         results = {"loss": loss, "grad_norm": norm}
         if self.routers:
-            results |= {
-                "balance": routing[0],
-                "load": np.array(routing[1:], int).reshape(len(self.routers), -1).tolist(),
-            }
+            load = np.array(routing[1:]).reshape(len(self.routers), -1) * self.team.parts / self.team.size
+            results |= {"balance": routing[0], "load": load.round().astype(int).tolist()}
         return results
 
     def work(self) -> Tensor:
         """Returns the gradients' norm, whether an index was bad, and the sum of what `add_gradients` returned."""
         self.optimizer.zero_grad()
         sums = reduce(add, (self.add_gradients(*parts) for parts in self.inputs))
-        norm = norm_of([p.grad for p in self.model.parameters() if p.grad is not None]).reshape(1)
+        sums = self.team.sum(ops.concat([self.bad_index, sums]))
+        norm = self.team.finish_gradients(self.model).reshape(1)
         # A scale of NaN tells AdamW to leave the weights alone.
-        scale = ops.where((self.bad_index == 0) & (norm < np.inf), clipping_scale(norm, MAX_NORM), np.nan)
+        scale = ops.where((sums[:1] == 0) & (norm < np.inf), clipping_scale(norm, MAX_NORM), np.nan)
         if self.device.captured is None:
             self.optimizer._advance()  # this half of its step is the host's, and so cannot be captured
         self.optimizer._update(scale)
-        return ops.concat([norm, self.bad_index, sums])
+        return ops.concat([norm, sums])
 
     def add_gradients(self, inputs: Tensor, targets: Tensor, share: Tensor) -> Tensor:
         """Forward and backward for one slice. Returns its shares of the loss and the balancing loss, and the loads."""
         config = self.model.config
         with autocast(self.precision):
             losses = [ops.cross_entropy(self.model(inputs), targets)]
-        total = losses[0]
+        total, loads = losses[0], [self.team.mean(router.load.astype(FLOAT32)) for router in self.routers]
         if self.routers:
-            losses.append(balance_loss(self.routers))
+            losses.append(balance_loss(self.routers, loads))
             total = total + config.balance_weight * losses[1]
             if config.z_weight:
                 total = total + config.z_weight * z_loss(self.routers)
         total.backward(share)
         with no_grad():
-            return ops.concat([ops.stack(losses) * share, *(router.load for router in self.routers)])
+            return ops.concat([ops.stack(losses) * share, *loads])
 
 
 @no_grad()
-def mean_loss(model: Transformer, batches: Iterable[Batch], precision: Any = FLOAT32) -> float:
+def mean_loss(model: Transformer, batches: Iterable[Batch], precision: Any, team: Alone) -> float:
     """Cross-entropy in nats per counted token."""
     total, tokens = 0.0, 0
-    for inputs, targets in batches:
+    for batch in batches:
+        inputs, targets = map(team.rows, batch)
         counted = int((targets != IGNORED).sum())
         with autocast(precision):
             total += ops.cross_entropy(model(inputs), targets).item() * counted
         tokens += counted
-    return total / tokens
+    total, tokens = np.sum(team.gather((total, tokens)), axis=0)
+    return float(total / tokens)

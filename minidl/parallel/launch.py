@@ -1,0 +1,12 @@
+"""What can be told about the ranks without loading MPI: launchers leave it in the environment."""
+
+import os
+
+
+def launched_ranks() -> int:
+    return int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
+
+
+def is_first() -> bool:
+    """Whether this is the process that speaks for all of them."""
+    return int(os.environ.get("PMI_RANK") or os.environ.get("PMIX_RANK") or 0) == 0
