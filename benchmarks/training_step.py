@@ -156,9 +156,7 @@ def main() -> None:
     print(f"{options.preset} on {options.device} ({processor()})")
     for name, (seconds, peak) in results.items():
         ratio = seconds / results[names[0]][0]
-        print(
-            f"{name:18} {seconds * 1e3:9.2f} ms   {ratio:5.2f} x the first's time   {peak / 2**20:8,.0f} MiB at the peak"
-        )
+        print(f"{name:18} {seconds * 1e3:9.2f} ms   {ratio:5.2f} x the first   {peak / 2**20:8,.0f} MiB at the peak")
 
 
 if __name__ == "__main__":

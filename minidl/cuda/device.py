@@ -101,7 +101,7 @@ class Loaded:
 
 
 class Cuda(Gpu):
-    """The first card that CUDA_VISIBLE_DEVICES shows."""
+    """One of the cards that CUDA_VISIBLE_DEVICES shows: the first, unless this is an MPI rank."""
 
     name = "cuda"
 
@@ -109,7 +109,7 @@ class Cuda(Gpu):
         super().__init__()
         try:
             check(driver.cuInit(0))
-            card = check(driver.cuDeviceGet(0))
+            card = check(driver.cuDeviceGet(self.card % max(check(driver.cuDeviceGetCount()), 1)))
             context = check(driver.cuDevicePrimaryCtxRetain(card))
         except (RuntimeError, OSError) as error:
             raise RuntimeError(
