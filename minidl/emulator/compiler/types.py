@@ -128,7 +128,7 @@ def converter(old: Type, new: Type) -> Callable[[Any], Any] | None:
         if any(parts):
             return lambda values: tuple(f(x) if f else x for f, x in zip(parts, values, strict=True))
     elif isinstance(new, np.dtype) and old != new:
-        return (lambda x: truncate(x, new)) if old.kind == "f" and new.kind in "iu" else new.type
+        return (lambda x: truncate(x, new)) if old.kind == "f" and new.kind in "iu" else (lambda x: x.astype(new))
     return None
 
 

@@ -70,14 +70,14 @@ def one_by_one(function: Callable[..., Any], dtype: np.dtype | None = None) -> C
 
 def precisely(function: Callable[..., Any]) -> Callable[..., Any]:
     """Work in float64 and round once, so that a float32 result is the same on every computer."""
-    return lambda *args: (np.float32 if args[0].dtype == F32 else np.float64)(function(*map(np.float64, args)))
+    return lambda *args: function(*(x.astype(F64) for x in args)).astype(F32 if args[0].dtype == F32 else F64)
 
 
 def fused_multiply_add(x: Any, y: Any, z: Any) -> Any:
     """x * y + z, rounded once."""
     if x.dtype == F32:
         # The product is exact in float64. If the sum is not, making its last bit odd keeps it off a float32 tie.
-        product = np.float64(x) * y
+        product = x.astype(F64) * y
         total = product + z
         part = total - product
         lost = (product - (total - part)) + (z - part)
@@ -114,7 +114,7 @@ def define_operator(key: Any, work: Callable[..., Any], text: str, accepts: str 
 def power(x: Any, y: Any) -> Any:
     if x.dtype.kind in "iu":  # a negative power of an integer is a fraction, which is cut to 0
         return select((y < 0) & (abs(x) != 1), select(x == 0, x.dtype.type(np.int64(-(2**63))), 0), x ** abs(y))
-    return x.dtype.type(x**y if x.dtype.kind == "c" else np.float64(x) ** np.float64(y))
+    return (x**y if x.dtype.kind == "c" else x.astype(F64) ** y.astype(F64)).astype(x.dtype)
 
 
 def divide(x: Any, y: Any) -> tuple[Any, Any]:

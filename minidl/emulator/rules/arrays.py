@@ -125,7 +125,7 @@ def merge_elements(b: Builder, array: Value, merge: Callable[..., Any], dtype: n
     """A thread's own sum or maximum of a whole array."""
 
     def work(group: Group, array: View) -> Any:
-        elements = (dtype.type(access.load(group, array, index)) for index in every_index(array))
+        elements = (access.load(group, array, index).astype(dtype) for index in every_index(array))
         return reduce(merge, elements, next(elements, dtype.type(0)))
 
     return b.act(work, dtype, array)

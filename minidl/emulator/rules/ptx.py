@@ -97,7 +97,7 @@ def store_vector(b: Builder, array: Value, index: Value, values: Value, count: V
 
 @rule("ptx.exp2")
 def exp2(b: Builder, x: Value) -> Value:
-    return b.compute(lambda x: np.float32(np.exp2(np.float64(x)) * ~(x < -126)), F32, b.cast(x, F32), flops=1)
+    return b.compute(lambda x: np.float32(np.exp2(x.astype(np.float64)) * ~(x < -126)), F32, b.cast(x, F32), flops=1)
 
 
 @rule("ptx.fmax")
