@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
+# With more threads than cores, one that spins while it waits holds the very core that the others need.
+CROWDED := OMP_WAIT_POLICY=passive
 
 .PHONY: train test test-slow test-parallel test-cuda-compile test-emulator test-gpu test-models lint clean
 
@@ -9,11 +11,11 @@ train: .venv/base  ## train the tiny preset and print what it writes; ARGS="book
 	$(BIN)/minidl train $(ARGS)
 
 test: .venv/dev  ## the tests that need neither a card nor the network
-	NUMBA_NUM_THREADS=2 $(PYTEST) -n 2 --dist worksteal -m "not (slow or compile or emulated or mutation or parallel or download)"
+	$(CROWDED) NUMBA_NUM_THREADS=2 $(PYTEST) -n 2 --dist worksteal -m "not (slow or compile or emulated or mutation or parallel or download)"
 
 test-slow: .venv/dev  ## 50 kills, installs, and the op table on threads and on a CPU without wide vectors
 	$(PYTEST) -m slow
-	NUMBA_NUM_THREADS=3 $(PYTEST) --threaded tests/test_ops.py -k test_float32
+	$(CROWDED) NUMBA_NUM_THREADS=3 $(PYTEST) --threaded tests/test_ops.py -k test_float32
 	NUMBA_CPU_NAME=generic $(PYTEST) tests/test_ops.py -k test_float32
 
 test-parallel: .venv/dev  ## every mode on 2 and 4 MPI ranks, against one process

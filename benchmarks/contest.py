@@ -4,15 +4,12 @@ Sharing a process would not do, since one library's idle threads spin while anot
 """
 
 import multiprocessing
-import os
 import platform
 import statistics
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-ENVIRONMENT = dict(os.environ)  # before minidl has set how long threads spin, which the others must not inherit
 
 
 def serve(pipe: Any, make: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
@@ -33,8 +30,6 @@ def contest(
 
     `verify` is given what their `warm_up`s returned, before anything is timed.
     """
-    os.environ.clear()
-    os.environ.update(ENVIRONMENT)
     context, pipes, answers = multiprocessing.get_context("spawn"), {}, {}
     for name, (make, *arguments) in entries.items():
         pipes[name], theirs = context.Pipe()

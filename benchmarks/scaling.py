@@ -44,7 +44,7 @@ def main() -> None:
             name: (Minidl, asdict(c), batch_size, options.device, save_weights(c, Path(folder, name)), "minidl")
             for name, (c, batch_size) in shapes.items()
         }
-        results = contest(entries, verify, 3)
+        results = contest(entries, verify, 7)
     print(f"{options.preset} on {options.device} ({processor()})")
     for name, (seconds, peak) in results.items():
         flops, (time, memory) = arithmetic(*shapes[name]) / arithmetic(config, size), results["as it is"]

@@ -23,9 +23,6 @@ ONLY_PRANGE = dict.fromkeys(["comprehension", "reduction", "inplace_binop", "set
 
 # Below this many elements, waking the other threads costs more than it saves, and compiles three times as slowly.
 threads_from: float = 1 << 14
-# A thread that finishes first spins while it waits for the others: by default for milliseconds. On a laptop that is
-# busy with something else, it then holds the very core that they need.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 one_caller = threading.Lock()  # one of Numba's threading layers aborts if two Python threads enter it
 
 

@@ -57,5 +57,5 @@ def grouped_matmul(out: ndarray, rows: ndarray, weights: ndarray, starts: ndarra
 
 
 def grouped_outer(out: ndarray, a: ndarray, b: ndarray, starts: ndarray) -> None:
-    kernels, spaces, down = plan(out, out.shape[1], a.size * b.shape[1])
-    kernels.outer(out, a, b, starts, spaces, down)
+    kernels, spaces, _ = plan(out, out.shape[1], a.size * b.shape[1])
+    kernels.outer(out, a, b, starts, spaces)

@@ -59,14 +59,22 @@ def on_threads(product: Any) -> Kernels:
                 columns = b[group, left:right, :].T if flip else b[group, :, left:right]
                 product(out[first:end, left:right], a[first:end, 0:], columns, spaces[thread])
 
-    def outer(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, spaces: ndarray, down: int) -> None:
-        """Each thread takes the same rectangle of every group's result."""
+    def outer(out: ndarray, a: ndarray, b: ndarray, starts: ndarray, spaces: ndarray) -> None:
+        """A thread takes the groups whose rows it had in `grouped`, which are still in its cache.
+
+        Where two threads had a group's rows, they cut its result in the same proportion.
+        """
+        n = out.shape[1]
         for thread in prange(len(spaces)):
-            top, bottom, left, right = rectangle(out, out.shape[1], len(spaces), down, thread)
+            start, stop = share(len(a), len(spaces), thread)
             for group in range(len(out)):
                 first, end = starts[group], starts[group + 1]
-                rows, columns = a[first:end, top:bottom].T, b[first:end, left:right]
-                product(out[group, top:bottom, left:right], rows, columns, spaces[thread])
+                if first == end:  # its zeros still need writing
+                    top, bottom = share(n, len(spaces), thread)
+                else:
+                    top = n * (min(max(start, first), end) - first) // (end - first)
+                    bottom = n * (min(max(stop, first), end) - first) // (end - first)
+                product(out[group, top:bottom, 0:], a[first:end, top:bottom].T, b[first:end, 0:], spaces[thread])
 
     rung = product.__module__.rpartition(".")[2]
     loops: list[Any] = [batched, grouped, outer]
