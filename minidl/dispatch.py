@@ -52,4 +52,9 @@ def run(contract: Contract, *args: Any) -> None:
             device.captured.add(array.storage)
     for output in outputs:
         output.storage.version += 1
+    launch(contract, device, args)
+
+
+def launch(contract: Contract, device: Device, args: tuple[Any, ...]) -> None:
+    """Every kernel passes through here, which is where `override` and the profiler step in."""
     device.run(find_kernel(contract, device.backend), args, contract.outputs)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import minidl
 from minidl.cli import COMMANDS, make_parser
+from minidl.inspection.overriding import TARGETS
 
 INTERNAL = {"wrap", "record", "pass_back"}  # between the tape, the Tensor and the ops
 
@@ -30,13 +31,14 @@ def members(name, kind):
 
 
 def surface():
-    for module in minidl, minidl.ops, minidl.layers, minidl.optim, minidl.models, minidl.emulator:
+    for module in minidl, minidl.ops, minidl.layers, minidl.optim, minidl.models, minidl.emulator, minidl.inspection:
         for key in sorted(module.__all__):
             name, value = f"{module.__name__}.{key}", getattr(module, key)
             if inspect.isclass(value):
                 yield from [name, *members(name, value)]
             else:
                 yield name + (signature(value) if callable(value) else "")
+    yield from (f"override {target}" for target in TARGETS)
     (commands,) = make_parser()._subparsers._group_actions
     for command in COMMANDS:
         for action in commands.choices[command]._actions[1:]:

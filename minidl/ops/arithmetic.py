@@ -94,6 +94,7 @@ class Unary(Function):
     """A formula of x and some constants, whose gradient is a formula of dy, x and the first of the constants."""
 
     def forward(self, x: Tensor, formula: Callable, grad_formula: Callable, *constants: np.generic) -> Tensor:
+        self.name = formula.__name__
         self.save_for_backward(x, *constants[:1])
         self.grad_formula = grad_formula
         return compute(formula, x, *constants)
