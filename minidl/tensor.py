@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -149,6 +149,14 @@ class Tensor:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        """So that `words[logits.argmax()]` works."""
+        if self.dtype != INT64 or self.ndim:
+            raise TypeError(
+                f"only an integer tensor of shape () can be an index, and this is {self.dtype} {self.shape}"
+            )
+        return self.item()
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
 
@@ -160,7 +168,21 @@ class Tensor:
         return rebuild, (type(self), self.numpy(), self.device, self.requires_grad)
 
     __hash__ = object.__hash__  # by identity, although == compares elements
-    __array_priority__ = 100  # so that NumPy leaves `ndarray * tensor` to us
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        return numpy_calls.ufunc(function, method, args, options)
+
+    def __array_function__(self, function: Any, _: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return numpy_calls.on_copies(function, args, options)
+
+    @property
+    def data(self) -> NoReturn:
+        """PyTorch's, which would otherwise be accepted, and do nothing."""
+        raise AttributeError("data: read with detach() or numpy(), and write with copy_() under minidl.no_grad()")
+
+    @data.setter
+    def data(self, _: Any) -> None:
+        raise AttributeError("data: write with copy_() under minidl.no_grad()")
 
     # fmt: off
     # Copies and views
@@ -230,4 +252,4 @@ def rebuild(kind: type[Tensor], values: np.ndarray, device: str, requires_grad: 
 
 # The ops take and return Tensors, so they can be imported only now that the class exists.
 from minidl import function  # noqa: E402
-from minidl.ops import arithmetic, convert, indexing, inplace, logic, products, reduce, shapes  # noqa: E402
+from minidl.ops import arithmetic, convert, indexing, inplace, logic, numpy_calls, products, reduce, shapes  # noqa: E402

@@ -199,3 +199,17 @@ def test_a_copied_network_is_its_own():
         twin.weight += 1
     assert isinstance(twin.weight, layers.Parameter)
     np.testing.assert_allclose(twin.weight.numpy(), net.weight.numpy() + 1)
+
+
+def test_numpy_on_the_left_and_numpys_functions():
+    x, a = leaf([1.0, 2.0]), np.array([2.0, 2.0])
+    (a * x + (a - x) + a / x + a**x + a @ x).sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), [3 + 2 * np.log(2), 4.5 + 4 * np.log(2)], 1e-6)
+    assert [(a > x).tolist(), (a >= x).tolist(), (a < x).tolist()] == [[True, False], [True, True], [False, False]]
+    assert (np.array([True, False]) | (a == x)).tolist() == [True, True]
+    assert np.allclose(x, [1, 2]) and np.shape(x) == (2,) and np.sum(x.detach()) == 3 and "ab"[x.argmax()] == "b"
+    with pytest.raises(AttributeError, match="copy_"):
+        x.data = a
+    with minidl.no_grad():
+        x[0] = Tensor([7.0])
+    assert x.tolist() == [7, 2]

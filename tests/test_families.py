@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.numpy import load_file, save_file
 
-from minidl import models
+from minidl import models, optim
 from minidl.layers.initial import blank_parameters
 from minidl.models.config_file import to_json
 from minidl.models.layouts import layouts
@@ -199,3 +199,16 @@ def test_the_presets_sizes(name, millions):
     with blank_parameters():
         model = models.Transformer(models.Config.preset(name))
     assert sum(p.size for p in model.parameters()) / 1e6 == pytest.approx(millions, rel=0.03)
+
+
+def test_saving_loses_nothing_and_refuses_what_could_not_be_loaded(tmp_path):
+    lively_model().save(tmp_path)
+    model = models.load(tmp_path, dtype="bfloat16")
+    optimizer = optim.AdamW(model.blocks[0].parameters(), lr=1e-5)
+    model(IDS).sum().backward()
+    optimizer.step()
+    model.save(tmp_path)
+    model.head.weight, tuned = model.embedding.weight, model.blocks[0].attention.qkv.weight.numpy()
+    with pytest.raises(ValueError, match="head.weight is not as the model's Config describes it"):
+        model.save(tmp_path)
+    assert (models.load(tmp_path).blocks[0].attention.qkv.weight.numpy() == tuned).all()

@@ -142,3 +142,10 @@ def test_a_mistake_is_an_error_at_the_call(ids, count, options, message):
 def test_a_full_cache_is_an_error():
     with pytest.raises(ValueError, match="room for 4 tokens, not 5"):
         Decoder(lively_model(), 1, 4).feed(np.array([PROMPT]))
+
+
+def test_a_learners_own_code_is_called_for_every_token():
+    model, calls = lively_model(), []
+    expected, mlp = model.generate(PROMPT, 9), model.blocks[0].mlp
+    model.blocks[0].mlp = lambda x: calls.append(x.numpy()) or mlp(x)
+    assert model.generate(PROMPT, 9) == expected and len(calls) == 9

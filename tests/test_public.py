@@ -8,7 +8,7 @@ import minidl
 from minidl.cli import COMMANDS, make_parser
 from minidl.inspection.overriding import TARGETS
 
-INTERNAL = {"wrap", "record", "pass_back"}  # between the tape, the Tensor and the ops
+INTERNAL = {"wrap", "record", "pass_back", "data"}  # for the tape and the ops; `data` only raises
 
 
 def signature(function):

@@ -44,7 +44,7 @@ def test_the_chat_template_is_the_models_own_and_is_kept_in_a_sandbox(tmp_path):
     template = (
         "{% for m in messages %}\n  {% if m.role %}<{{ m.role }}>{{ m.content | tojson }}{% endif %}\n{% endfor %}"
     )
-    (tmp_path / "chat_template.jinja").write_text(template + "{% if add_generation_prompt %}<answer>{% endif %}")
+    (tmp_path / "chat_template.jinja").write_text(template + "{%- generation %}<answer>{% endgeneration %}")
     messages = [{"role": "user", "content": "{{ 1 + 1 }} <é>"}]
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(
         messages, add_generation_prompt=True, return_dict=False

@@ -90,7 +90,7 @@ def test_the_readmes_loop_learns_as_the_command_does(no_plots):
     assert len([line for line in source.splitlines() if line]) <= 20
     Path("input.txt").write_bytes("".join(language_reference()).encode())
     losses = []
-    exec(source.replace("750", "60"), {"print": lambda step, loss: losses.append(loss)})
+    exec(source.replace("750", "60"), {"print": lambda step, *loss: losses.extend(loss)})
     expected = [line["loss"] for line in read_metrics(minidl.train("input.txt", steps=60, device="cpu"))]
     assert losses[0] > 5 and np.mean(losses[-15:]) == pytest.approx(np.mean(expected[-15:]), rel=0.05)
     assert np.mean(losses[-15:]) < 2.8  # counting letters alone gives about 3.2
@@ -153,6 +153,8 @@ class TestText:
         (b"", ["--set", "kv_heads=3"], "kv_heads=3 must divide heads=4"),
         (b"", ["--set", "width=wide"], "width must be a whole number"),
         (b"", ["--set", "width=9000000"], "needs about"),
+        (b"", ["--set", "experts="], "--set takes KEY=VALUE"),
+        (b"", ["--set", "name=mine"], "there is no setting 'name'"),
         (b"", ["--steps", "0"], "steps must be"),
         (b"", ["--lr", "nan"], "lr must be"),
         (b"", ["--accumulate", "5"], "--accumulate 5"),
@@ -224,6 +226,18 @@ class TestRuns:
         models.load("run").save("model")
         assert train("--resume", out="model") == 2 and "would overwrite" in capsys.readouterr().err
 
+    def test_a_damaged_run_is_named_and_left_alone(self, capsys):
+        assert train() == 0
+        for name, damage in ("state.safetensors", None), ("metrics.jsonl", b"note\n"), ("run.json", b'{"format": 1}'):
+            path, whole = Path("run", name), Path("run", name).read_bytes()
+            path.unlink() if damage is None else path.write_bytes(damage)
+            before = contents("run")
+            assert train("--resume") == 2 and name in capsys.readouterr().err and contents("run") == before
+            path.write_bytes(whole)
+
+    def test_a_run_inside_its_own_text_resumes(self):
+        assert train(text=["."]) == train("--resume", text=["."]) == 0
+
     def test_a_run_can_be_extended(self, capsys):
         assert train() == train("--resume", steps=9) == 0
         assert "from 6 to 9 steps" in capsys.readouterr().err
@@ -242,7 +256,8 @@ class TestRuns:
 
     def test_fine_tuning_starts_from_the_model_and_keeps_its_family(self):
         assert train("--set", "qk_norm=false", "vocabulary=300", steps=40) == 0
-        folder = minidl.train("text.txt", from_model="run", steps=20, lr=3e-3, device="cpu")
+        folder = minidl.train("text.txt", from_model="run", steps=20, lr=3e-3, context=12, device="cpu")
+        assert models.load(folder).config.context == 16
         assert json.loads((folder / "config.json").read_text())["model_type"] == "mixtral"
         ids = np.array([models.load_tokenizer(folder).encode(TEXT)[:17]])
         before, after = (ops.cross_entropy(models.load(x)(ids[:, :-1]), ids[:, 1:]).item() for x in ("run", folder))

@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # as in `minidl generate ... | head`. Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return 0 if options.command == "generate" else 141
     except (*MISTAKES, FloatingPointError) as error:
         if sys.flags.dev_mode:  # `python -X dev -m minidl` shows the traceback
             raise

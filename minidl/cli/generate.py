@@ -40,7 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def within_context(model: Transformer, ids: list[int], count: int, **options: Any) -> Iterator[int]:
     """A model writes nonsense at distances that it never met in training. So when its context fills, forget half."""
-    ids, context = list(ids), max(model.config.context, 2)
+    context = max(model.config.context, 2)
+    ids = ids[-(context - 1) :]
     while count:
         ids = ids if len(ids) < context else ids[-(context // 2) :]
         for token in model.stream(ids, min(count, context - len(ids)), **options):
@@ -68,8 +69,10 @@ def write(
         print(start + text, end="", flush=True)
         start = ""
     print(start, flush=True)
+    notes = [f"{len(times)} tokens"]
     if len(times) > 8:  # the first few wait for kernels to load
-        say(f"{len(times)} tokens, at {(len(times) - 4) / (times[-1] - times[3]):,.1f} a second, with --seed {seed}")
+        notes.append(f"at {(len(times) - 4) / (times[-1] - times[3]):,.1f} a second")
+    say(", ".join([*notes, f"with --seed {seed}"]))
 
 
 def run(options: Namespace) -> None:
@@ -101,7 +104,7 @@ def generate(options: Namespace, team: Alone) -> None:
     count = max(min(256, config.max_length - len(ids)), 1) if count is None else count
     checked_prompt(model, ids, count)
     if len(ids) + count > config.context:
-        say(f"This model was trained on {config.context} tokens at a time, so it will not look back any further.")
+        say(f"This model was trained on {config.context} tokens at a time, so it will see only the latest of them.")
     with while_compiling(lambda name: None):
         write(
             model, tokenizer, ids, count, start="" if options.chat else options.prompt,

@@ -22,8 +22,8 @@ SAMPLE_TOKENS = 400
 
 def setting(text: str) -> tuple[str, Any]:
     """`experts=4`, `norm=layer`, `qk_norm=false` or `dense_layers=0,1`."""
-    key, equals, value = text.partition("=")
-    if not equals:
+    key, _, value = text.partition("=")
+    if not value.strip():
         raise ValueError(f"--set takes KEY=VALUE, such as experts=4, and {text!r} is neither that nor a file")
     for spelling in value.lower().replace("none", "null"), f"0{value}", f"[{value}]":  # JSON has no .5
         try:

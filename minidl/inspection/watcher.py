@@ -87,7 +87,7 @@ class Watcher:
             around(Layer, "__call__", self.layers.enter),
             around(Function, "apply", self.forward, outermost=True),  # so that an overridden op is still one op
             around(Function, "pass_back", self.backward),
-            around(tape, "backward", lambda *call: self.within(TAPE, partial(*call))),
+            around(tape, "backward", lambda backward, *args: self.within(TAPE, partial(backward, *args))),
         ):
             yield
 

@@ -49,6 +49,14 @@ class Layer:
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self.forward(*args, **options)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a Parameter, and nothing else in its place would be learned or "
+                "saved. Write into it under no_grad(), with -= or copy_(), or assign a Parameter"
+            )
+        super().__setattr__(name, value)
+
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         return [(name, value) for name, value in walk("", self, set()) if isinstance(value, Parameter)]
 

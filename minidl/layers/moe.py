@@ -81,6 +81,10 @@ class MoE(Layer):
         bias: bool = False,
     ) -> None:
         checks.counts("MoE", width=width, hidden=hidden, experts=experts, k=k)
+        if isinstance(router, Router) and (router.experts, router.k) != (experts, k):
+            raise ValueError(
+                f"MoE: the router chooses {router.k} of {router.experts} experts, and not {k} of {experts}"
+            )
         self.k = k
         self.router = Router(width, experts, k) if router is None else router
         self.experts = Experts(experts, width, hidden, activation, bias)

@@ -36,7 +36,7 @@ class Router(Layer):
         if k == 1 and renormalize:
             warnings.warn(
                 "Router: with k=1, renormalizing makes every weight 1, so the task teaches the router nothing. "
-                "Set renormalize=False.",
+                "Use Router(..., renormalize=False), which a MoE takes as its `router`.",
                 stacklevel=2,
             )
         self.experts, self.k, self.renormalize = experts, k, renormalize
@@ -53,7 +53,7 @@ class Router(Layer):
     def _last_pass(self, mask: Any = None) -> Pass:
         """One row for each token. Where `mask` is false, a token has no probabilities and makes no choices."""
         if self._last is None:
-            raise RuntimeError("Router: there has been no forward pass yet")
+            raise RuntimeError("Router: its `forward` has not run yet. A subclass must call super().forward(x)")
         logits, probabilities, choices = (x.reshape(-1, x.shape[-1]) for x in self._last)
         if mask is None:
             return Pass(logits, probabilities, choices, None, max(len(logits), 1))
@@ -100,6 +100,9 @@ def router_losses(net: Layer, mask: Any = None) -> tuple[Tensor, Tensor]:
     even, and E when the router has collapsed. z = mean(logsumexp(logits)²) keeps the logits small.
     `mask` is false for the tokens that are padding.
     """
+    named = [vars(layer).get("router") for layer in net.sublayers()]
+    if any(isinstance(router, Layer) and not routers_in(router) for router in named):
+        warnings.warn("router_losses: a router that is not a Router is left out, so nothing balances it", stacklevel=2)
     if routers := routers_in(net):
         loads = [count_routes(router._last_pass(mask).choices, router.experts) for router in routers]
         return balance_loss(routers, loads, mask), z_loss(routers, mask)

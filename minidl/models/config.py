@@ -67,7 +67,7 @@ class Config:
     family: str = "qwen3_moe"  # the layout to save in, if that can describe the model
 
     @classmethod
-    def preset(cls, name: str, **changes: Any) -> "Config":
+    def preset(cls, name: str, /, **changes: Any) -> "Config":
         """The preset tiny, small or base, with any fields changed."""
         if name not in PRESETS:
             raise ValueError(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")

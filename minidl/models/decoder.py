@@ -35,6 +35,11 @@ class Decoder:
             return zeros(batch, length, attention.kv_heads, attention.head_size, dtype=dtype, device=weight.device)
 
         self.caches = [Cache(room(), room(), mask, self.past) for _ in model.blocks]
+        # A replay runs no Python, so a learner's own layer or hook would silently stop being called.
+        parts = [part for layer in model.sublayers() for part in (layer, *vars(layer).values()) if callable(part)]
+        self.replayable = self.device.can_capture and all(
+            getattr(part, "__module__", "").startswith("minidl.") for part in parts
+        )
         self.inputs: dict[tuple[Shape, int], Tensor] = {}
         self.graphs: dict[tuple[Shape, int], Graph[Tensor]] = {}
 
@@ -48,7 +53,7 @@ class Decoder:
             raise ValueError(f"the cache has room for {self.length} tokens, not {self.position + ids.shape[1]}")
         self.past.array.write(np.array([self.position]))
         key = ids.shape, keep
-        if key not in self.inputs or not self.device.can_capture:
+        if key not in self.inputs or not self.replayable:
             self.inputs[key] = Tensor(ids, device=self.device.name)
             logits = self.forward(self.inputs[key], keep)
         else:

@@ -92,6 +92,8 @@ def stream(
     prompt, stop = checked_prompt(model, ids, count), stop_tokens(model, stop)
     if draft is None:
         return until(stop, one_by_one(model, prompt, count, sampler))
+    if not hasattr(draft, "config"):
+        raise TypeError(f"generate: the draft must be a model, as `models.load` gives, got {draft!r:.60}")
     if draft.config.vocabulary != model.config.vocabulary:
         raise ValueError(
             f"generate: the draft must share the model's tokens, but its vocabulary is {draft.config.vocabulary} "

@@ -16,7 +16,9 @@ def locate(source: Source, wanted: list[str]) -> Path:
         raise NotADirectoryError(f"{source} is a file: give the model's folder")
     is_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if not is_id or folder.parent.is_dir():  # a mistyped runs/001 must not go to the network
-        raise FileNotFoundError(f"there is no folder {source}")
+        raise FileNotFoundError(
+            f"there is no folder {source}" + f" (as {folder.parent} is one, the Hub was not asked)" * bool(is_id)
+        )
     from huggingface_hub import snapshot_download
 
     try:

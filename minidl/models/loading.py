@@ -50,7 +50,8 @@ def catalogue(folder: Path) -> dict[str, Stored]:
         shards = sorted(set(places.values()))
     found = {}
     for shard in shards:
-        path = needed(folder, shard, ". Weights must be safetensors: minidl does not open pickles, which can run code")
+        hint = ". Weights must be safetensors: minidl does not open pickles, which can run code"
+        path = needed(folder, shard, hint * (shard == "model.safetensors"))
         with open_tensors(path) as file:
             for name in list(file.keys()):
                 header = file.get_slice(name)

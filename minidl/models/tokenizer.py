@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +15,8 @@ from minidl.files import read_json, replacing, write_json
 from minidl.models.hub import Source, locate, needed
 
 BROKEN = "\N{REPLACEMENT CHARACTER}"  # what a part of a character decodes as
+
+SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")  # the second overrules the first
 
 
 class Tokenizer:
@@ -61,11 +64,13 @@ class Tokenizer:
         """
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
+        if not all(isinstance(message, dict) and {"role", "content"} <= message.keys() for message in messages):
+            raise TypeError(f"encode_chat: each message is a dict with a role and a content, got {messages!r:.80}")
         return self.encode(render_chat(self._settings, messages), add_special_tokens=False)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files that `load_tokenizer` opens, and so does `transformers`."""
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         # Under any other class, transformers would rebuild the tokenizer in the manner of the model's family.
         write_json(folder / "tokenizer_config.json", self._settings | {"tokenizer_class": "PreTrainedTokenizerFast"})
@@ -86,6 +91,8 @@ def render_chat(settings: dict[str, Any], messages: list[dict[str, str]]) -> str
     def refuse(message: str) -> NoReturn:
         raise TemplateError(message)
 
+    # {% generation %} only marks what a model is trained on, so it becomes a block that does nothing.
+    template = re.sub(r"(?<=\{%)(-?)\s*(end)?generation\b", lambda m: f"{m[1]} {m[2] or ''}with", template)
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
     names = {key: value for key, value in settings.items() if key.endswith("_token") and value is not None}
@@ -99,13 +106,15 @@ def render_chat(settings: dict[str, Any], messages: list[dict[str, str]]) -> str
 
 def load_tokenizer(source: Source) -> Tokenizer:
     """The tokenizer of the model in a folder, or with this id on the Hugging Face Hub."""
-    folder = locate(source, ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"])
+    folder = locate(source, ["tokenizer.json", *SETTINGS, "chat_template.jinja"])
     path = needed(folder, "tokenizer.json", ", so its text cannot be turned into tokens")
     try:
         backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"{path} is not a tokenizer: {error}") from None
-    settings = read_json(path) if (path := folder / "tokenizer_config.json").exists() else {}
+    settings: dict[str, Any] = {}
+    for name in SETTINGS:
+        settings |= read_json(folder / name) if (folder / name).exists() else {}
     if (path := folder / "chat_template.jinja").exists():
         settings["chat_template"] = path.read_text(encoding="utf-8-sig")
     return Tokenizer(backend, settings)

@@ -159,4 +159,12 @@ class Transformer(Layer):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write config.json and model.safetensors, which `models.load` opens, and so does `transformers`."""
+        with initial.blank_parameters():
+            described = Transformer(self.config)
+        ours, theirs = ({(name, p.shape) for name, p in model.named_parameters()} for model in (self, described))
+        if ours != theirs:
+            raise ValueError(
+                f"save: {min(ours ^ theirs)[0]} is not as the model's Config describes it, so the files could not be "
+                "loaded. Change the Config, or keep the arrays of state_dict() yourself"
+            )
         saving.save({name: parameter.numpy() for name, parameter in self.named_parameters()}, self.config, folder)

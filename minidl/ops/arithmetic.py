@@ -1,4 +1,7 @@
-"""Elementwise arithmetic. By the time a Function sees its operands, `align` has broadcast them to one shape."""
+"""Elementwise arithmetic. By the time a Function sees its operands, `align` has broadcast them to one shape.
+
+`align` also settles the result's dtype, which comes first among the arguments. It has no gradient: hence each `None`.
+"""
 
 from collections.abc import Callable
 from typing import Any

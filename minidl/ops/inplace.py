@@ -28,6 +28,8 @@ def assign(op: str, x: Tensor, index: Any, values: Any) -> Tensor:
     else:
         values = Tensor(values, dtype=x.dtype, device=x.device)
     values, index = values.astype(x.dtype), indexing.as_index(index)
+    while values.ndim and len(values) == 1:  # as in NumPy, x[0] takes a value of shape (1, n)
+        values = values.reshape(values.shape[1:])
     if window := indexing.window_of(x.shape, index):
         windows.write(x, window, broadcast(op, values, window.shape))
         return x

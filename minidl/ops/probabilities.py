@@ -1,6 +1,7 @@
 """From scores to probabilities, and from probabilities to a loss."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from minidl import kernels
@@ -124,8 +125,9 @@ def cross_entropy(logits: Tensor, targets: Any, ignore_index: int = -100) -> Ten
             f"cross_entropy: logits {logits.shape} must have the shape of the targets {targets.shape}, "
             "and then an axis of classes"
         )
-    if not isinstance(ignore_index, int):
+    if not isinstance(ignore_index, Integral):
         raise TypeError(f"cross_entropy: ignore_index must be an integer, got {ignore_index!r}")
+    ignore_index = int(ignore_index)
     checks.indices("cross_entropy", "targets", targets, logits.shape[-1], ignore_index)
     counted = (targets != ignore_index).sum()
     return CrossEntropy.apply(logits, targets, ignore_index).sum() / where(counted > 0, counted, 1)

@@ -48,12 +48,13 @@ class AdamW(Optimizer):
             lr, (beta1, beta2) = group["lr"], group["betas"]
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    state, like = self.state.setdefault(parameter, {}), parameter
+                    state = self.state.setdefault(parameter, {})
                     step = state["step"] = state.get("step", 0) + 1
                     # The means start from zero, so at first they are too small, by a factor of 1 - beta ** step.
                     step_size, correction = lr / (1 - beta1**step), 1 / math.sqrt(1 - beta2**step)
                     decay = 1 - lr * group["weight_decay"]
                     rows.append([decay, 1 - beta1, 1 - beta2, step_size, correction, group["eps"]])
+        like = next(parameter for parameter in self._parameters() if parameter.grad is not None)
         if self._settings is not None and (len(self._settings), self._settings.device) == (len(rows), like.device):
             self._settings.array.write(np.array(rows))
         else:

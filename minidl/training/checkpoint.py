@@ -36,18 +36,24 @@ def save(path: Path, state: dict[str, np.ndarray], step: int, seconds: float) ->
     write_tensors(path, state, {"minidl_format": FORMAT, "step": str(step), "seconds": repr(seconds)})
 
 
-def load(path: Path, model: Layer, optimizer: AdamW, team: Alone) -> tuple[int, float]:
-    """Fill the model and the optimizer, and return how many steps and seconds the run had taken."""
+def progress(path: Path) -> tuple[int, float]:
+    """How many steps and seconds the run had taken: none, if it has no checkpoint."""
+    if not path.exists():
+        return 0, 0.0
     with open_tensors(path) as file:
         notes = file.metadata() or {}
     if (version := notes.get("minidl_format")) != FORMAT:
         raise ValueError(f"{path} is in format {version}, and this release of minidl reads format {FORMAT}")
+    return int(notes["step"]), float(notes["seconds"])
+
+
+def load(path: Path, model: Layer, optimizer: AdamW, team: Alone) -> None:
     for kind, name, tensor in tensors_of(model, optimizer):
         with open_tensors(path) as file:  # each time, since what has been read stays in memory until it is closed
             values = team.part(name, file.get_tensor(f"{kind}/{name}"))
         if values.shape != tensor.shape:
             raise ValueError(f"{name} in {path} has shape {values.shape}, but the model's is {tensor.shape}")
         tensor.array.write(values)
+    step, _ = progress(path)
     for state in optimizer.state.values():
-        state["step"] = int(notes["step"])
-    return int(notes["step"]), float(notes["seconds"])
+        state["step"] = step

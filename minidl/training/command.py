@@ -15,13 +15,12 @@ from minidl import models, random
 from minidl.layers.initial import Values, blank_parameters
 from minidl.models import Config, Tokenizer, Transformer
 from minidl.models.config import changed
-from minidl.models.config_file import NOTES
 from minidl.models.loading import open_model, read_config
 from minidl.models.tokenizer import byte_tokenizer, learn_tokenizer
 from minidl.models.transformer import first_values
 from minidl.ops import checks
 from minidl.parallel import join
-from minidl.training import planning
+from minidl.training import checkpoint, planning
 from minidl.training.batches import Batches, tokenize
 from minidl.training.folder import STATE, claim, read_settings, write_settings
 from minidl.training.loop import Run
@@ -32,6 +31,7 @@ Place = str | os.PathLike[str]
 
 RECIPES = {"tiny": (16, 3e-3), "small": (32, 1e-3), "base": (16, 6e-4)}  # the batch size and the peak learning rate
 FINE_TUNING, FINE_TUNING_CONTEXT = (8, 1e-4), 256
+TUNABLE = ("context", "balance_weight", "z_weight")  # the settings that fine-tuning may change
 BYTES = 256  # a vocabulary of this size is just the bytes
 BPE_SAMPLE = 100_000_000  # bytes of the text, at most, to learn tokens from
 
@@ -82,13 +82,13 @@ def train(
         about_text = {"name": name, "bytes": len(corpus), "sha256": hashlib.sha256(corpus.data).hexdigest()}
         if len(set(team.gather(about_text["sha256"]))) > 1:
             raise ValueError(f"{name} is not the same text on every rank")
-        options = {"from": from_model and os.fspath(from_model), "batch_size": int(batch_size), "seed": seed}
+        options = {"from": from_model and Path(from_model).as_posix(), "batch_size": int(batch_size), "seed": seed}
         asked = planning.describe(config, about_text, **options, steps=int(steps), lr=lr)
 
         def open_folder() -> tuple[Path, Tokenizer]:
-            folder = cleanup.enter_context(claim(None if out is None else Path(out), resume))
+            folder = cleanup.enter_context(claim(None if out is None else Path(out).expanduser(), resume))
             if saved := read_settings(folder):
-                planning.check_resumable(saved, asked)
+                planning.check_resumable(saved, asked, checkpoint.progress(folder / STATE)[0])
             return folder, choose_tokenizer(corpus, config, folder if (folder / STATE).exists() else from_model)
 
         folder, tokenizer = team.on_first(open_folder)
@@ -96,7 +96,8 @@ def train(
         check_length(name, tokens, held_out, config.context)
         random.seed(seed)
         team.fill(model, values, place)
-        model.config = replace(config, known_tokens=len(tokenizer))
+        longest = max(config.context, model.config.context)  # fine-tuning on short windows does not undo the long ones
+        model.config = replace(config, known_tokens=len(tokenizer), context=longest)
         batches = Batches(tokens, batch_size, config.context, seed)
         run = Run(folder, model, batches, held_out, steps, lr, accumulate, precision, save_every, team)
 
@@ -120,6 +121,10 @@ def blank_model(config: Config, source: Place | None) -> tuple[Transformer, Valu
 
 
 def choose_config(preset: str | None, settings: dict[str, Any], context: int | None, source: Place | None) -> Config:
+    if "known_tokens" in settings:
+        raise ValueError("train: known_tokens cannot be set: it is the tokenizer's size")
+    if context is not None and settings.get("context", context) != context:
+        raise ValueError(f"train: --context {context} and --set context={settings['context']} disagree")
     if context is not None:
         settings["context"] = context
     if source is None:
@@ -127,15 +132,15 @@ def choose_config(preset: str | None, settings: dict[str, Any], context: int | N
         if config.vocabulary < BYTES:
             raise ValueError(f"train: vocabulary={config.vocabulary} is too few to give each of the 256 bytes a token")
         return config
-    if preset or settings.keys() - set(NOTES):
-        raise ValueError(f"train: --from fixes the model, so it takes no --preset, and --set only {', '.join(NOTES)}")
+    if preset or settings.keys() - set(TUNABLE):
+        raise ValueError(f"train: --from fixes the model, so it takes no --preset, and --set only {', '.join(TUNABLE)}")
     config, _ = read_config(source)
     return changed(config, {"context": min(config.context, FINE_TUNING_CONTEXT), **settings})
 
 
 def gather(text: Place | Iterable[Place], encoding: str, lots: bool) -> tuple[str, np.ndarray]:
     """A name for the text, and its bytes. With none given, it is something that came with Python."""
-    paths = [Path(path) for path in ([text] if isinstance(text, str | os.PathLike) else text)]
+    paths = [Path(path).expanduser() for path in ([text] if isinstance(text, str | os.PathLike) else text)]
     if paths:
         name, pieces = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1), read_files(paths, encoding)
     elif lots:

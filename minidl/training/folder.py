@@ -56,6 +56,11 @@ def claim(out: Path | None, resume: bool) -> Iterator[Path]:
             raise FileExistsError(f"{folder} holds a run already: add --resume to carry it on, or choose another --out")
         if present and SETTINGS not in present:
             raise FileExistsError(f"{folder} holds a {present[0]} that a run would overwrite: choose another --out")
+        if "model.safetensors" in present and not {STATE, METRICS} <= set(present):  # those two are written first
+            raise FileNotFoundError(
+                f"{folder} has lost its {METRICS if STATE in present else STATE}, so it cannot be resumed. To train "
+                f"its model further, start another run with --from {folder}"
+            )
         yield folder
     finally:
         lock.release()
@@ -69,6 +74,8 @@ def read_settings(folder: Path) -> dict[str, Any] | None:
     saved = read_json(folder / SETTINGS)
     if (version := saved.get("format")) != FORMAT:
         raise ValueError(f"{folder / SETTINGS} is in format {version}, and this release of minidl reads {FORMAT}")
+    if missing := {"text", "model", "from", "batch_size", "seed", "steps", "lr"} - saved.keys():
+        raise ValueError(f"{folder / SETTINGS} lacks the key {min(missing)}")
     return saved
 
 
@@ -82,8 +89,11 @@ class Log:
     def __init__(self, folder: Path, step: int) -> None:
         self.file = (folder / METRICS).open("a+b", buffering=0)
         with (folder / METRICS).open("rb") as lines:
-            kept = itertools.takewhile(lambda line: line.endswith(b"\n") and json.loads(line)["step"] <= step, lines)
-            self.file.truncate(sum(map(len, itertools.islice(kept, step))))
+            kept = list(map(len, itertools.islice(lines, step)))
+        if [line.get("step") for line in itertools.islice(read_metrics(folder), step)] != list(range(1, step + 1)):
+            self.close()
+            raise ValueError(f"{folder / METRICS} has been changed: it must begin with a line for each of {step} steps")
+        self.file.truncate(sum(kept))
 
     def write(self, metrics: dict[str, Any]) -> None:
         self.file.write(json.dumps(metrics, separators=(",", ":")).encode() + b"\n")
@@ -97,4 +107,8 @@ class Log:
 
 def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
     with (folder / METRICS).open("rb") as lines:
-        yield from map(json.loads, lines)
+        for number, line in enumerate(lines, 1):
+            try:
+                yield dict(json.loads(line))
+            except (ValueError, TypeError):
+                raise ValueError(f"line {number} of {folder / METRICS} is not a JSON object") from None

@@ -40,9 +40,9 @@ class Run:
 
     def __post_init__(self) -> None:
         self.optimizer = make_optimizer(self.model)
-        self.saved, seconds = 0, 0.0  # as of the last checkpoint
-        if self.team.on_first((self.folder / STATE).exists):
-            self.saved, seconds = checkpoint.load(self.folder / STATE, self.model, self.optimizer, self.team)
+        self.saved, seconds = self.team.on_first(lambda: checkpoint.progress(self.folder / STATE))
+        if self.saved:  # the step of the last checkpoint
+            checkpoint.load(self.folder / STATE, self.model, self.optimizer, self.team)
         self.began = time.perf_counter() - seconds
 
     def train(self) -> None:

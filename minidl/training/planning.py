@@ -62,7 +62,7 @@ def describe(config: Config, text: dict[str, Any], **options: Any) -> dict[str, 
     return {"text": text, "model": model, **options}
 
 
-def check_resumable(saved: dict[str, Any], asked: dict[str, Any]) -> None:
+def check_resumable(saved: dict[str, Any], asked: dict[str, Any], done: int) -> None:
     """The schedule may change. Whatever would make it another experiment may not."""
     differences = [
         f"{key} was {saved['model'].get(key, getattr(Config, key))} and is now {value}"
@@ -77,14 +77,14 @@ def check_resumable(saved: dict[str, Any], asked: dict[str, Any]) -> None:
     if saved["text"]["sha256"] != asked["text"]["sha256"]:
         then, now = (f"{text['name']} ({text['bytes']:,} bytes)" for text in (saved["text"], asked["text"]))
         differences.insert(0, f"the text differs: it was {then} and is now {now}")
-    if asked["steps"] < saved["steps"]:
-        differences.append(f"--steps was {saved['steps']}, and cannot be lowered to {asked['steps']}")
+    if asked["steps"] < saved["steps"] and asked["steps"] <= done:
+        differences.append(f"{done} steps are done, so --steps cannot be lowered to {asked['steps']}")
     if differences:
         raise ValueError(f"cannot resume, because {'; '.join(differences)}")
-    if asked["steps"] > saved["steps"]:
+    if asked["steps"] != saved["steps"]:
         say(
-            f"Extending the run from {saved['steps']} to {asked['steps']} steps. The learning rate now follows the "
-            "longer run's schedule, so it may jump up before it decays."
+            f"The run changes from {saved['steps']} to {asked['steps']} steps. The learning rate now follows that "
+            f"run's schedule, so it may jump {'up' if asked['steps'] > saved['steps'] else 'down'} before it decays."
         )
     if asked["lr"] != saved["lr"]:
         say(f"The schedule's peak learning rate changes from {saved['lr']:g} to {asked['lr']:g}.")

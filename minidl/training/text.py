@@ -8,18 +8,28 @@ from pathlib import Path
 
 import numpy as np
 
+from minidl.training.folder import SETTINGS
+
 PIECE = 1 << 20  # characters that are in memory at a time
 CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
 
 
+def files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())  # a link may lead back to it
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+        if path.name.startswith(".") or path.name in CLUTTER or (path.is_dir() and (path / SETTINGS).exists()):
+            continue
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in seen:
+            yield from files_under(path, seen)
+
+
 def files_in(path: Path) -> list[Path]:
-    """The file itself or, in order of name, all in a folder that are not hidden."""
+    """The file itself or, in order of name, all in a folder that are neither hidden nor part of a run."""
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
-    if not path.is_dir():
-        return [path]
-    names = sorted(file.relative_to(path).parts for file in path.rglob("*") if file.is_file())
-    files = [path.joinpath(*name) for name in names if not any(p.startswith(".") or p in CLUTTER for p in name)]
+    files = list(files_under(path, set())) if path.is_dir() else [path]
     if not files:
         raise FileNotFoundError(f"there are no files in {path}")
     return files
