@@ -4,19 +4,29 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 # With more threads than cores, one that spins while it waits holds the very core that the others need.
 CROWDED := OMP_WAIT_POLICY=passive
+QUICK := "not (slow or compile or emulated or mutation or parallel or download or lessons or graders)"
 
-.PHONY: train test test-slow test-parallel test-cuda-compile test-emulator test-gpu test-models lint clean
+.PHONY: train lessons test test-slow test-lessons test-classroom test-parallel test-cuda-compile test-emulator test-gpu test-models lint clean
 
 train: .venv/base  ## train the tiny preset and print what it writes; ARGS="book.txt --steps 2000" passes options
 	$(BIN)/minidl train $(ARGS)
 
+lessons: .venv/lessons  ## copy the course to course/, and open it in JupyterLab
+	$(BIN)/minidl course course --open
+
 test: .venv/dev  ## the tests that need neither a card nor the network
-	$(CROWDED) NUMBA_NUM_THREADS=2 $(PYTEST) -n 2 --dist worksteal -m "not (slow or compile or emulated or mutation or parallel or download)"
+	$(CROWDED) NUMBA_NUM_THREADS=2 $(PYTEST) -n 2 --dist worksteal -m $(QUICK)
 
 test-slow: .venv/dev  ## 50 kills, installs, and the op table on threads and on a CPU without wide vectors
 	$(PYTEST) -m slow
 	$(CROWDED) NUMBA_NUM_THREADS=3 $(PYTEST) --threaded tests/test_ops.py -k test_float32
 	NUMBA_CPU_NAME=generic $(PYTEST) tests/test_ops.py -k test_float32
+
+test-lessons: .venv/dev  ## every notebook as handed out, and with its mistakes and solutions filled in
+	$(CROWDED) $(PYTEST) -n 2 --dist worksteal -m lessons
+
+test-classroom: .venv/dev  ## the graders, on solutions, handouts, mistakes and unruly submissions
+	$(CROWDED) $(PYTEST) -n 2 --dist worksteal -m graders
 
 test-parallel: .venv/dev  ## every mode on 2 and 4 MPI ranks, against one process
 	$(PYTEST) -m parallel
@@ -28,7 +38,7 @@ test-emulator: .venv/dev  ## run every CUDA kernel on the emulator, and check th
 	$(PYTEST) -n 2 -m "emulated or mutation"
 
 test-gpu: .venv/cuda  ## the tests again, on an NVIDIA card
-	$(PYTEST) -n 4 --device cuda -m "not (slow or compile or emulated or mutation or parallel or download)"
+	$(PYTEST) -n 4 --device cuda -m $(QUICK)
 
 test-models: .venv/dev  ## two published models against transformers; downloads 3 GB
 	$(PYTEST) -m download
@@ -49,6 +59,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 
 .venv/base: setup.cfg | $(BIN)/python
 	$(INSTALL) .
+	touch $@
+
+.venv/lessons: setup.cfg | $(BIN)/python
+	$(INSTALL) ".[lessons]"
 	touch $@
 
 .venv/dev: setup.cfg | $(BIN)/python

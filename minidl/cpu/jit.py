@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from functools import wraps
 from types import FunctionType
 from typing import Any
 
@@ -68,6 +69,7 @@ def kernel(function: Callable[..., None], name: str = "", source: str | None = N
         return serial
     parallel = compile_lazily(function, f"{name}_threaded", source, parallel=dict(ONLY_PRANGE))
 
+    @wraps(function)
     def call(*args: Any) -> None:
         for arg in args:
             if type(arg) is np.ndarray and arg.size >= threads_from:
@@ -75,7 +77,7 @@ def kernel(function: Callable[..., None], name: str = "", source: str | None = N
                     return parallel(*args)
         return serial(*args)
 
-    call.__name__, call.__doc__ = name, function.__doc__
+    call.__name__ = name
     return call
 
 

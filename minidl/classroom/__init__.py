@@ -1,0 +1,1 @@
+"""Handouts and grading. docs/teaching.md is the manual."""
