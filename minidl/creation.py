@@ -28,10 +28,12 @@ def filled(shape: Shape, value: float, dtype: Any, device: str, requires_grad: b
 
 
 def zeros(*shape: Any, dtype: Any = "float32", device: str = "cpu", requires_grad: bool = False) -> Tensor:
+    """`zeros(2, 3)` and `zeros((2, 3))` are the same."""
     return filled(as_shape("zeros", shape), 0, dtype, device, requires_grad)
 
 
 def ones(*shape: Any, dtype: Any = "float32", device: str = "cpu", requires_grad: bool = False) -> Tensor:
+    """Like `zeros`, with ones."""
     return filled(as_shape("ones", shape), 1, dtype, device, requires_grad)
 
 

@@ -40,6 +40,7 @@ class Function(Node):
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
+        """Run `forward` and, if any argument needs a gradient, put the call on the tape."""
         node = cls()
         recording = tape.mode.recording
         sources = [source_of(arg) if recording else None for arg in args]
@@ -70,6 +71,7 @@ class Function(Node):
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What `forward` saved. It is an error if any of it has been changed since."""
         for value, version in self._saved:
             if version is not None and value.storage.version != version:
                 raise RuntimeError(

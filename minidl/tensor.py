@@ -20,6 +20,9 @@ class Tensor:
 
     `data` is anything that NumPy can read, and is copied. Unless `dtype` says otherwise, floats become float32 and
     integers int64.
+
+    Operators, indexing and methods mean what they do in NumPy. But `transpose(a, b)` swaps two axes, and only
+    `reshape` and `detach` share storage. `to` moves to a device, `clone` copies, and `copy_` writes in place.
     """
 
     array: Array
@@ -87,6 +90,7 @@ class Tensor:
 
     @property
     def requires_grad(self) -> bool:
+        """Whether `backward` goes through it: a leaf that asked for a gradient, or what was computed from one."""
         return self._wants_grad or self.source is not None
 
     @requires_grad.setter

@@ -1,13 +1,16 @@
 """The public names are a promise. A line may be added to public.txt, but none may change or go."""
 
+import argparse
 import dataclasses
 import inspect
 from pathlib import Path
 
 import minidl
-from minidl.cli import COMMANDS, make_parser
+from minidl import course, emulator, inspection, layers, models, ops, optim
+from minidl.cli import make_parser
 from minidl.inspection.overriding import TARGETS
 
+MODULES = [minidl, ops, layers, optim, models, emulator, inspection, course]
 INTERNAL = {"wrap", "record", "pass_back", "data"}  # for the tape and the ops; `data` only raises
 
 
@@ -30,20 +33,38 @@ def members(name, kind):
                 yield f"{name}.{key}{signature(member)}"
 
 
+def names_in(module):
+    for key in sorted(module.__all__):
+        name, value = f"{module.__name__}.{key}", getattr(module, key)
+        if inspect.isclass(value):
+            yield from [name, *members(name, value)]
+        else:
+            yield name + (signature(value) if callable(value) else "")
+
+
+def options_of(parser):
+    for action in parser._actions[1:]:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from options_of(command)
+        else:
+            yield f"{parser.prog} {' '.join(action.option_strings) or action.metavar} = {action.default}"
+    if len(parser._actions) == 1:
+        yield parser.prog
+
+
 def surface():
-    for module in minidl, minidl.ops, minidl.layers, minidl.optim, minidl.models, minidl.emulator, minidl.inspection:
-        for key in sorted(module.__all__):
-            name, value = f"{module.__name__}.{key}", getattr(module, key)
-            if inspect.isclass(value):
-                yield from [name, *members(name, value)]
-            else:
-                yield name + (signature(value) if callable(value) else "")
+    for module in MODULES:
+        yield from names_in(module)
     yield from (f"override {target}" for target in TARGETS)
-    (commands,) = make_parser()._subparsers._group_actions
-    for command in COMMANDS:
-        for action in commands.choices[command]._actions[1:]:
-            yield f"minidl {command} {' '.join(action.option_strings) or action.metavar} = {action.default}"
+    yield from options_of(make_parser())
 
 
 def test_the_public_surface_is_the_promised_one():
     assert list(surface()) == (Path(__file__).parent / "public.txt").read_text().splitlines()
+
+
+def test_the_api_reference_is_up_to_date():
+    from docs import make_api
+
+    assert make_api.PAGE.read_text(encoding="utf-8") == make_api.page(), "run `python -m docs.make_api`"

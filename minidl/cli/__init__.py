@@ -7,10 +7,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from minidl.cli import generate, train
+from minidl.cli import course, doctor, generate, train
 from minidl.training.progress import say
 
-COMMANDS = {"train": train, "generate": generate}  # each has `add_arguments(parser)` and `run(options)`
+# Each has `add_arguments(parser)` and `run(options)`.
+COMMANDS = {"train": train, "generate": generate, "doctor": doctor, "course": course}
 MISTAKES = (ValueError, OSError, MemoryError, RuntimeError, IndexError)
 
 

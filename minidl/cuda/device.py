@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from minidl.array import Array
 from minidl.cuda.ptx_hopper import BOX_WIDTH, MAP_BYTES, BoxMaps, windows_of
 from minidl.device import Gpu
 
-INSTALL = "install minidl's `cuda` extra (pip install 'minidl[cuda]', on Python 3.11 to 3.14), or use the CPU"
+INSTALL = 'use the CPU or, with an NVIDIA card and Python 3.11 to 3.14, pip install "minidl[cuda]"'
 
-if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
-    raise RuntimeError(f"numba-cuda does not work with NumPy {np.__version__}: pip install 'numpy<2.5', or use the CPU")
+if find_spec("numba_cuda") and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+    raise RuntimeError(f'numba-cuda does not work with NumPy {np.__version__}: pip install "numpy<2.5", or use the CPU')
 try:
     from cuda.bindings import driver
 
@@ -135,7 +136,8 @@ class Cuda(Gpu):
         if (supported := check(driver.cuDriverGetVersion()) // 1000) < needed:
             raise RuntimeError(
                 f"NVIDIA's driver here runs CUDA {supported}, and the compiler is CUDA {needed}'s: update the "
-                f"driver, or replace the compiler with `pip install 'numba-cuda[cu{supported}]'` in a new environment"
+                f'driver or, in a new environment without the `cuda` extra, pip install "numba-cuda[cu{supported}]" '
+                '"numpy<2.5"'
             )
 
         self._thread = ThreadState(context)

@@ -23,6 +23,8 @@ HEADINGS = ("line", "transactions", "fewest", "bank conflicts", "idle lanes", "b
 
 @dataclass(repr=False, eq=False)
 class Report:
+    """What one launch did. A notebook shows it as its faults and its table of costs."""
+
     kernel: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -35,6 +37,7 @@ class Report:
 
     @property
     def total(self) -> Cost:
+        """The costs of all the lines together."""
         return sum(self.lines.values(), Cost())
 
     def table(self) -> str:

@@ -17,6 +17,8 @@ MOVES = ("move", "convert", "reshape")  # one run may need these where the other
 
 @dataclass(frozen=True)
 class Finding:
+    """The op at which something went wrong. It prints as a sentence."""
+
     op: str
     direction: str  # "forward" or "backward"
     layer: str  # its dotted name, or "" outside any layer

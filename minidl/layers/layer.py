@@ -58,9 +58,11 @@ class Layer:
         super().__setattr__(name, value)
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """Each parameter once, with the attributes that lead to it joined by dots."""
         return [(name, value) for name, value in walk("", self, set()) if isinstance(value, Parameter)]
 
     def parameters(self) -> list[Parameter]:
+        """The parameters of this layer and of all inside it, each once."""
         return [parameter for _, parameter in self.named_parameters()]
 
     def sublayers(self) -> list[Layer]:

@@ -38,6 +38,7 @@ class Tokenizer:
         return self._backend.encode(text, add_special_tokens=add_special_tokens).ids
 
     def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
+        """The text of `ids`."""
         ids = [int(token) for token in ids]
         for token in ids:
             if not 0 <= token < 2**32 or self._backend.id_to_token(token) is None:

@@ -17,6 +17,7 @@ class SGD(Optimizer):
 
     @no_grad()
     def step(self) -> None:
+        """Update every parameter that has a gradient."""
         for group in self.param_groups:
             for parameter in group["params"]:
                 if (grad := parameter.grad) is None:

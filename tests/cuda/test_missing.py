@@ -44,5 +44,5 @@ from minidl import dispatch, kernels
 print(len({dispatch.find_kernel(getattr(kernels, name), "minidl.cuda") for name in kernels.__all__}), "kernels")
 """
     message = output_of(UNINSTALL + ASK + program)
-    assert "pip install 'minidl[cuda]'" in message
+    assert 'pip install "minidl[cuda]"' in message
     assert f"{len(minidl.kernels.__all__)} kernels" in message

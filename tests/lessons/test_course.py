@@ -1,0 +1,68 @@
+"""`minidl course`, and the checks that the notebooks call."""
+
+import re
+
+import numpy as np
+import pytest
+
+from minidl import Tensor, course
+from minidl.cli import main
+from minidl.cli.course import COURSE
+from tests.lessons.notebooks import LESSONS
+
+
+def test_the_course_is_copied_and_never_over_a_learners_work(tmp_path, capsys):
+    folder = tmp_path / "my cöurse"
+    assert main(["course", str(folder)]) == 0
+    assert len(list(folder.glob("[01][0-9]-*.ipynb"))) == 14 and len(list(folder.glob("assignments/*/"))) == 8
+    mine, lost = folder / LESSONS[0].name, folder / LESSONS[1].name
+    mine.write_text("my work")
+    lost.unlink()
+    assert main(["course", str(folder)]) == 0
+    assert mine.read_text() == "my work" and lost.read_bytes() == LESSONS[1].read_bytes()
+    assert f"were kept: {mine.name}." in capsys.readouterr().err
+    assert main(["course", str(mine)]) == 2 and mine.read_text() == "my work"
+
+
+def test_the_syllabus_links_every_lesson_and_assignment():
+    links = set(re.findall(r"\]\((\d\d-[^)]*|assignments/[^)]*)\)", (COURSE / "README.md").read_text("utf-8")))
+    handouts = {f"assignments/{path.parent.name}/README.md" for path in COURSE.glob("assignments/*/README.md")}
+    assert links == {path.name for path in LESSONS} | handouts
+
+
+@pytest.mark.parametrize(
+    ("actual", "said"),
+    [
+        (None, "`return` missing"),
+        ([[1, 2]], "has shape (1, 2), and should have shape (2,)"),
+        (Tensor([1.0, 2.5]), "is 2.5 at [1], and should be 2"),
+        ([np.nan, 9], "is nan at [0]"),
+        ([-1, -2], "The sign is wrong"),
+    ],
+)
+def test_a_wrong_answer_is_explained(actual, said, capsys):
+    outcome = course.check(lambda: course.expect(actual, [1, 2], "y", causes={"The sign is wrong.": [-1, -2]}))
+    assert not outcome and said in capsys.readouterr().out
+
+
+def test_nan_agrees_with_nothing():
+    with pytest.raises(AssertionError):
+        course.expect(np.nan, np.nan, "y")
+
+
+def test_a_check_never_raises(capsys):
+    @course.check
+    def good():
+        course.expect([1, -np.inf], [1, -np.inf], "y")
+
+    @course.check
+    def left_blank():
+        raise NotImplementedError
+
+    @course.check
+    def crashes():
+        return 1 / 0
+
+    assert course.ready(good) and not course.ready(good, left_blank, crashes)
+    said = capsys.readouterr().out
+    assert "Not attempted: left blank" in said and "ZeroDivisionError" in said and "left blank; crashes." in said
