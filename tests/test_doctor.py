@@ -1,14 +1,15 @@
-"""Each known failure is staged with a stand-in package, which the doctor's own processes import first."""
+"""Each known failure is staged in sitecustomize.py, which the doctor's own processes run as they start."""
 
 import os
 
 import pytest
 
 from minidl.cli import doctor, main
+from tests.cuda.test_missing import UNINSTALL
 
 OLD_DRIVER = """
 from unittest.mock import MagicMock
-import sys
+import sys, numpy, minidl.cuda.ptx_hopper
 
 driver = MagicMock()
 for name in "cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuDeviceGetAttribute":
@@ -17,10 +18,10 @@ driver.cuDeviceGetName.return_value = 0, b"card"
 driver.cuDriverGetVersion.return_value = 0, 12040
 sys.modules["cuda.bindings"] = MagicMock(driver=driver)
 sys.modules["minidl.cuda.compiler"] = MagicMock(cuda_version=lambda: 13)
-import numpy; numpy.__version__ = "2.4.0"
+numpy.__version__ = "2.4.0"
 """
 NEW_NUMPY = """
-import importlib.util, numba, numpy
+import importlib.util, numpy, minidl.cuda.ptx_hopper
 numpy.__version__ = "2.5.0"
 importlib.util.find_spec = lambda name, package=None: True
 """
@@ -36,7 +37,7 @@ def test_a_healthy_machine(capsys):
 @pytest.mark.parametrize(
     ("part", "trouble", "said"),
     [
-        ("cuda", "import sys; sys.modules['cuda.bindings'] = None", 'pip install "minidl[cuda]"'),
+        ("cuda", UNINSTALL, 'pip install "minidl[cuda]"'),
         ("cuda", NEW_NUMPY, 'pip install "numpy<2.5"'),
         ("cuda", OLD_DRIVER, 'pip install "numba-cuda[cu12]"'),
         ("mpi", "import sys; sys.modules['mpi4py'] = None", 'pip install "minidl[mpi]"'),
