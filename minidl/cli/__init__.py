@@ -7,11 +7,18 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from minidl.cli import course, doctor, generate, train
+from minidl.cli import check, classroom, course, doctor, generate, train
 from minidl.training.progress import say
 
 # Each has `add_arguments(parser)` and `run(options)`.
-COMMANDS = {"train": train, "generate": generate, "doctor": doctor, "course": course}
+COMMANDS = {
+    "train": train,
+    "generate": generate,
+    "doctor": doctor,
+    "course": course,
+    "check": check,
+    "classroom": classroom,
+}
 MISTAKES = (ValueError, OSError, MemoryError, RuntimeError, IndexError)
 
 
