@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import ml_dtypes
 import numpy as np
 
-from minidl.device import Device
+from minidl.device import Device, turn
 
 FLOAT32 = np.dtype("float32")
 FLOAT64 = np.dtype("float64")
@@ -53,10 +53,11 @@ class Storage:
 
     def __init__(self, size: int, device: Device) -> None:
         size = block_size(size)
-        self.block = device.take(size)
-        self.home = device.pool[size]
+        with turn:
+            self.block = device.take(size)
+            self.home = device.pool[size]
+            self.serial = next(serial_numbers)  # tells which of two storages is the older
         self.device = device
-        self.serial = next(serial_numbers)  # tells which of two storages is the older
         self.lent[self.serial] = self.block
         self.version = 0  # counts the writes, so that the tape can tell when a saved value has changed
         self.shared = False  # once true, it must be copied before it can become a tensor's `grad`
@@ -103,14 +104,16 @@ class Array:
 
     def write(self, values: np.ndarray) -> None:
         """Copy values from the host into the array."""
-        self._refuse_in_capture()
-        self.storage.version += 1
-        self.device.upload(self, np.ascontiguousarray(values, self.dtype).reshape(self.shape))
+        with turn:
+            self._refuse_in_capture()
+            self.storage.version += 1
+            self.device.upload(self, np.ascontiguousarray(values, self.dtype).reshape(self.shape))
 
     def numpy(self) -> np.ndarray:
         """Copy the array to the host."""
-        self._refuse_in_capture()
-        return self.device.download(self)
+        with turn:
+            self._refuse_in_capture()
+            return self.device.download(self)
 
     def _refuse_in_capture(self) -> None:
         if self.device.captured is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,12 @@ if TYPE_CHECKING:
     from minidl.array import Array, Storage
 
 Pool = defaultdict[int, list[Any]]  # size in bytes -> the blocks of that size that nothing is using
+
+# Python threads take turns at the devices. A capture is one long turn, or it would swallow another thread's kernels.
+# And one of Numba's threading layers aborts if two Python threads enter it.
+turn = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that it does not have
+    os.register_at_fork(before=turn.acquire, after_in_parent=turn.release, after_in_child=turn.release)
 
 
 def aligned_bytes(size: int) -> np.ndarray:
@@ -92,6 +100,11 @@ class Device:
             function(*args)
         else:
             self._calls.append((function, args))
+
+    def is_capturing(self) -> bool:
+        """Whether this thread is. If another is, wait until it has finished."""
+        with turn:
+            return self.captured is not None
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """Note the kernels that `work` asks for, without running them. Return a function that runs them."""

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from minidl.array import Array
-from minidl.device import Device
+from minidl.device import Device, turn
 from minidl.kernels.contract import Contract
 
 # Each is imported when it is first asked for, so that a laptop never loads CUDA.
@@ -45,14 +45,15 @@ def run(contract: Contract, *args: Any) -> None:
     if not any(output.size for output in outputs):
         return
     device = outputs[0].device
-    for array in arrays_in(args):
-        if array.device is not device:
-            raise ValueError(f"{contract.name}: got arrays on both {device.name!r} and {array.device.name!r}")
-        if device.captured is not None and array.storage.serial < device.capture_began:
-            device.captured.add(array.storage)
-    for output in outputs:
-        output.storage.version += 1
-    launch(contract, device, args)
+    with turn:
+        for array in arrays_in(args):
+            if array.device is not device:
+                raise ValueError(f"{contract.name}: got arrays on both {device.name!r} and {array.device.name!r}")
+            if device.captured is not None and array.storage.serial < device.capture_began:
+                device.captured.add(array.storage)
+        for output in outputs:
+            output.storage.version += 1
+        launch(contract, device, args)
 
 
 def launch(contract: Contract, device: Device, args: tuple[Any, ...]) -> None:

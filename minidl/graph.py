@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from minidl.array import Storage, serial_numbers
-from minidl.device import Device
+from minidl.device import Device, turn
 
 Result = TypeVar("Result")
 
@@ -19,10 +19,14 @@ class Graph(Generic[Result]):
     """
 
     def __init__(self, step: Callable[[], Result], device: Device) -> None:
+        self._device = device
+        with turn:
+            self._capture(step, device)
+
+    def _capture(self, step: Callable[[], Result], device: Device) -> None:
         def work() -> None:
             self._result = step()
 
-        self._device = device
         # Every replay writes to the blocks that the step used, so nothing else may ever be given them. The graph takes
         # the pool's spare blocks for its own, and holds on to the older storages that its kernels touch.
         shared_pool = device.pool
@@ -39,6 +43,7 @@ class Graph(Generic[Result]):
             device.epoch += 1
 
     def __call__(self) -> Result:
-        self._replay()
-        self._device.epoch += 1
+        with turn:
+            self._replay()
+            self._device.epoch += 1
         return self._result

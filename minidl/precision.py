@@ -13,6 +13,7 @@ import numpy as np
 
 from minidl import formulas, kernels
 from minidl.array import BFLOAT16, FLOAT32, Array, as_dtype
+from minidl.device import turn
 from minidl.dispatch import run
 
 
@@ -44,9 +45,10 @@ def rounded(array: Array) -> Array:
     if array.dtype == BFLOAT16:
         return array
     storage = array.storage
-    now = storage.version, array.device.epoch
-    copy, made = storage.rounded or (Array.empty((array.size,), BFLOAT16, array.device), None)
-    if made != now:
-        run(kernels.elementwise, copy, formulas.identity, array.reshape(array.size))
-        storage.rounded = copy, now
+    with turn:
+        now = storage.version, array.device.epoch
+        copy, made = storage.rounded or (Array.empty((array.size,), BFLOAT16, array.device), None)
+        if made != now:
+            run(kernels.elementwise, copy, formulas.identity, array.reshape(array.size))
+            storage.rounded = copy, now
     return copy.reshape(*array.shape)

@@ -1,5 +1,7 @@
 """A captured step does what the ordinary one does."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,18 @@ def test_a_replay_with_a_bad_index_or_gradient_changes_no_weight(device):
     with pytest.raises(IndexError, match="token id"):
         step((inputs, targets), 0.01)
     assert (model.head.weight.numpy() == before).all()
+
+
+def test_a_capture_leaves_other_threads_alone(device):
+    x = Tensor([1.0, 2.0], device=device)
+    (x + x).numpy()
+    with ThreadPoolExecutor(1) as pool:
+        asked = []
+
+        def step():
+            asked.append(pool.submit(lambda: (x + x).tolist()))
+            wait(asked, timeout=0.2)  # long enough for the other thread to run, if it may
+            return x + x + x
+
+        graph = Graph(step, x.array.device)
+        assert asked[0].result() == [2, 4] and graph().tolist() == [3, 6]

@@ -1,7 +1,6 @@
 """Two decorators around @njit: `kernel` for what Python calls, and `helper` for what kernels call."""
 
 import os
-import threading
 from collections.abc import Callable
 from functools import wraps
 from types import FunctionType
@@ -24,7 +23,6 @@ ONLY_PRANGE = dict.fromkeys(["comprehension", "reduction", "inplace_binop", "set
 
 # Below this many elements, waking the other threads costs more than it saves, and compiles three times as slowly.
 threads_from: float = 1 << 14
-one_caller = threading.Lock()  # one of Numba's threading layers aborts if two Python threads enter it
 
 
 def keep_to_one_thread() -> None:
@@ -73,8 +71,7 @@ def kernel(function: Callable[..., None], name: str = "", source: str | None = N
     def call(*args: Any) -> None:
         for arg in args:
             if type(arg) is np.ndarray and arg.size >= threads_from:
-                with one_caller:
-                    return parallel(*args)
+                return parallel(*args)
         return serial(*args)
 
     call.__name__ = name

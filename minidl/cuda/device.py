@@ -143,7 +143,6 @@ class Cuda(Gpu):
         self._thread = ThreadState(context)
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._staging = [Staging(), Staging()]  # one is filled while the card empties the other
-        self._staging_lock = threading.Lock()
         self._loaded: dict[tuple[Any, compiler.Signature, int], Loaded] = {}
         self._recorded: set[Block] | None = None  # during a capture, the blocks that its kernels touch
         self._unwanted: list[int] = []  # addresses that are waiting to be freed
@@ -191,10 +190,9 @@ class Cuda(Gpu):
         self._enter()
         for start in range(0, values.nbytes, STAGING_BYTES):
             size = min(STAGING_BYTES, values.nbytes - start)
-            with self._staging_lock:
-                source = self._stage(size)
-                ctypes.memmove(source, values.ctypes.data + start, size)
-                check(driver.cuMemcpyHtoDAsync(array.storage.block.address + start, source, size, self.stream))
+            source = self._stage(size)
+            ctypes.memmove(source, values.ctypes.data + start, size)
+            check(driver.cuMemcpyHtoDAsync(array.storage.block.address + start, source, size, self.stream))
 
     def _stage(self, size: int) -> int:
         """The address of pinned bytes that the card has finished with. This waits only for a card far behind."""

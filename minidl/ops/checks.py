@@ -90,7 +90,7 @@ def indices(op: str, name: str, ids: Tensor, limit: int, allowed: int | None = N
     """Every id is in range(limit), or is `allowed`."""
     device = ids.array.device
     flag = fault_flag(device)  # asked for in any case, so that it exists before a capture
-    if device.captured is not None:
+    if device.is_capturing():
         return run(kernels.flag_bad_indices, flag, flat(ids), limit, allowed or 0)
     values = ids.numpy()
     bad = np.argwhere(((values < 0) | (values >= limit)) & (values != allowed))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from minidl import models, random
+from minidl.device import turn
 from minidl.layers.initial import Values, blank_parameters
 from minidl.models import Config, Tokenizer, Transformer
 from minidl.models.config import changed
@@ -94,8 +95,9 @@ def train(
         folder, tokenizer = team.on_first(open_folder)
         tokens, held_out = (tokenize(part, tokenizer) for part in split(corpus))
         check_length(name, tokens, held_out, config.context)
-        random.seed(seed)
-        team.fill(model, values, place)
+        with turn:  # or another thread might draw some of our numbers
+            random.seed(seed)
+            team.fill(model, values, place)
         longest = max(config.context, model.config.context)  # fine-tuning on short windows does not undo the long ones
         model.config = replace(config, known_tokens=len(tokenizer), context=longest)
         batches = Batches(tokens, batch_size, config.context, seed)

@@ -91,7 +91,7 @@ class Step:
         norm = self.team.finish_gradients(self.model).reshape(1)
         # A scale of NaN tells AdamW to leave the weights alone.
         scale = ops.where((sums[:1] == 0) & (norm < np.inf), clipping_scale(norm, MAX_NORM), np.nan)
-        if self.device.captured is None:
+        if not self.device.is_capturing():
             self.optimizer._advance()  # this half of its step is the host's, and so cannot be captured
         self.optimizer._update(scale)
         return ops.concat([norm, sums])
