@@ -182,6 +182,7 @@ def grade(
     failures: dict[str, str | None] = {}
     stops: Counter[str] = Counter()
     strikes: Counter[str] = Counter()
+    notes: dict[str, None] = {}  # a set that keeps its order
     while job["order"] != []:
         result = attempt(assignment, work, job, warm, deadline)
         failures |= result.failures
@@ -190,12 +191,12 @@ def grade(
         if not waiting:
             break
         culprit, retry = waiting[0], []
-        if result.kind == "deadline":
+        if result.kind in ("memory", "ended") and result.failures and not result.importing:
+            retry = [culprit]  # an earlier test may have leaked the memory or corrupted it, so try this one first
+        elif result.kind == "deadline":
             failures |= dict.fromkeys(waiting, result.why)
         elif result.importing:
             job["broken"][result.importing] = f"{result.importing} could not be imported.\n{result.why}"
-        elif result.kind in ("memory", "ended") and result.failures:
-            retry = [culprit]  # an earlier test may have leaked the memory or corrupted it, so try this one first
         else:
             failures[culprit], part = result.why, part_of[culprit]
             stops[part] += 1
@@ -203,7 +204,9 @@ def grade(
             if strikes[part] >= STRIKES:
                 skipped = [name for name in waiting[1:] if part_of[name] == part]
                 failures |= dict.fromkeys(skipped, f"Not run: {STRIKES} of this part's tests had run out of time.")
+        if not retry:
+            notes[f"In {result.importing or part_of[culprit]}: {result.why.splitlines()[0]}"] = None
         # Parts that have given no trouble go first, so that they are graded even if the total time runs out.
         others = [name for name in waiting if name not in failures and name not in retry]
         job["order"] = retry + sorted(others, key=lambda name: stops[part_of[name]])
-    return Grade(assignment, [Outcome(**test, failure=failures[test["id"]]) for test in result.tests])
+    return Grade(assignment, [Outcome(**test, failure=failures[test["id"]]) for test in result.tests], list(notes))

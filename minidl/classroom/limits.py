@@ -6,13 +6,14 @@ from contextlib import suppress
 import psutil
 
 LOOK_FOR_CHILDREN = 0.25  # seconds. It means listing every process on the machine
-IDLE = 1.0  # seconds
+WINDOW, ASLEEP = 1.0, 0.04  # a process that works for less than this share of a window of seconds has slept through it
 
 
 class Meter:
     def __init__(self, pid: int) -> None:
         self.family = {psutil.Process(pid): 0.0}  # each one's processor time. A child stays here when it is orphaned
-        self.looked = self.last_busy = time.monotonic()
+        self.looked = self.window_began = time.monotonic()
+        self.worked = 0.0  # in this window
         self.memory_mb = 0.0
 
     def find_children(self) -> None:
@@ -35,11 +36,11 @@ class Meter:
                 self.family[process] = max(self.family[process], sum(process.cpu_times()[:2]))
                 self.memory_mb += process.memory_info().rss / 2**20
         spent = sum(self.family.values()) - before
-        if spent == 0 and now - self.last_busy < IDLE:
-            return 0.0
-        asleep = now - self.last_busy if spent == 0 else 0.0
-        self.last_busy = now
-        return spent + asleep
+        self.worked += spent
+        if (window := now - self.window_began) >= WINDOW:
+            spent += window if self.worked < ASLEEP * window else 0.0
+            self.window_began, self.worked = now, 0.0
+        return spent
 
     def kill(self) -> None:
         self.find_children()

@@ -31,6 +31,8 @@ def feedback(outcomes: list[Outcome]) -> str:
 def report(grade: Grade) -> str:
     assignment, scores = grade.assignment, grade.scores
     lines = [f"{assignment.name}: {assignment.title}", *grade.notes, ""]
+    if not grade.outcomes:
+        return plain("\n".join(lines))
     for part in assignment.parts:
         outcomes = [outcome for outcome in grade.outcomes if outcome.part == part.name]
         if any(outcome.failure is not None for outcome in outcomes):

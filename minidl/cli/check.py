@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from minidl.files import write_json
+from minidl.training.progress import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def run(options: Namespace) -> int:
 
     assignment = read_assignment(options.folder)
     require_pytest()
+    say("Running the tests. The first run may also spend a minute compiling kernels.")
     result = grade(assignment, assignment.own_work)
     result.notes += [f"{name} is missing." for name in assignment.files if name not in assignment.own_work]
     print(report(result), end="")

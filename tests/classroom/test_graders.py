@@ -1,5 +1,6 @@
 """Every assignment in instructor/, against its solution, its handout, its mistakes and an alternative."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from minidl.classroom.handout import handout, solution, work
 from minidl.classroom.reports import report
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = find_assignments(ROOT / "instructor")
+FOLDERS = find_assignments(Path(os.environ.get("MINIDL_ASSIGNMENTS", ROOT / "instructor")))
 each_assignment = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 

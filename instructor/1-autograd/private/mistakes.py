@@ -34,7 +34,7 @@ MISTAKES = [
         "einsum",
         "gradient(a, left, b, right, grad),",
         'np.einsum(f"{out},{right}->{left}", grad, b),',
-        "'i,j->j'",
+        "spec = i,j->j",
     ),
     mistake("repeats add once", "index", "np.add.at(total, index, grad)", "total[index] += grad", "adds only once"),
     mistake("last window lost", "index", "x.shape[-1] - size + 1", "x.shape[-1] - size", "should have shape"),
