@@ -52,10 +52,7 @@ def draw_tape(result: Tensor, **names: Tensor) -> Figure:
     for source, user in sorted(edges, key=lambda edge: -nodes[edge[1]].sequence):
         depth[source] = max(depth[source], depth[user] + 1)
     levels = [[k for k in nodes if depth[k] == level] for level in range(max(depth.values()) + 1)]
-    # Rows lean left and right in turn, so that an arrow that skips one is not hidden behind its box.
-    places = {
-        k: (i - (len(row) - 1) / 2 + 0.2 * (-1) ** y, y) for y, row in enumerate(levels) for i, k in enumerate(row)
-    }
+    places = {k: (i - (len(row) - 1) / 2, y) for y, row in enumerate(levels) for i, k in enumerate(row)}
 
     widest, labels = max(map(len, levels)), {tensor: name for name, tensor in names.items()}
     figure = new_figure(1.7 * widest + 2, 0.85 * len(levels) + 0.3)
@@ -67,7 +64,8 @@ def draw_tape(result: Tensor, **names: Tensor) -> Figure:
         style = {"boxstyle": "round" if is_leaf else "square", "facecolor": PALE_ORANGE if is_leaf else PALE_BLUE}
         boxes[k] = axes.text(*places[k], text, ha="center", va="center", bbox=style, parse_math=False).get_bbox_patch()
     for source, user in edges:
-        bend = f"arc3,rad={0.3 * (depth[source] - depth[user] > 1)}"
+        rows, outwards = depth[source] - depth[user], 1 if places[source][0] + places[user][0] <= 0 else -1
+        bend = f"arc3,rad={outwards * min(0.7, 2.4 / rows) if rows > 1 else 0}"  # round the boxes in between
         arrow = {"arrowstyle": "-|>", "patchA": boxes[source], "patchB": boxes[user], "connectionstyle": bend}
         axes.annotate("", places[user], places[source], arrowprops=arrow | {"color": "#555555"})
     axes.set(xlim=(-widest / 2 - 0.6, widest / 2 + 0.6), ylim=(-0.5, len(levels) - 0.5))

@@ -43,15 +43,16 @@ class Batches:
     def __init__(self, tokens: np.ndarray, size: int, context: int, seed: int) -> None:
         self.tokens, self.size, self.context, self.seed = tokens, size, context, seed
         self.count = max((len(tokens) - context) // context, 1)  # of windows in an epoch
-        self.epoch, self.starts = -1, np.zeros(0, np.int64)
+        self.epoch, self.offset, self.order = -1, 0, np.zeros(0, np.int64)
 
     def start(self, window: int) -> int:
         epoch, position = divmod(window, self.count)
         if epoch != self.epoch:
             generator = np.random.default_rng([self.seed, epoch])
-            offset = generator.integers(len(self.tokens) - self.count * self.context)
-            self.epoch, self.starts = epoch, offset + generator.permutation(self.count) * self.context
-        return self.starts[position]
+            self.epoch, self.offset = epoch, int(generator.integers(len(self.tokens) - self.count * self.context))
+            self.order = np.arange(self.count, dtype=np.min_scalar_type(self.count))  # a large text has millions
+            generator.shuffle(self.order)
+        return self.offset + int(self.order[position]) * self.context
 
     def at(self, step: int) -> Batch:
         """Steps count from 1."""

@@ -1,5 +1,6 @@
 """The training loop: steps, with validation and checkpoints between them."""
 
+import gc
 import math
 import time
 from contextlib import closing, nullcontext
@@ -113,3 +114,4 @@ class Run:
         config = self.model.config
         saving.save(weights, config, self.folder)
         plots.draw(self.folder, [layer for layer in range(config.layers) if is_sparse(config, layer)])
+        gc.collect()  # figures are full of cycles, and a step makes too few objects to start the collector
