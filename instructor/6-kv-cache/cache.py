@@ -1,0 +1,215 @@
+"""Assignment 6: a KV cache. README.md explains each part. Every array here is NumPy's.
+
+Both kinds of cache hold one block's keys and values for one sequence, and answer in the same way:
+
+    cache.length                 how many tokens have been appended, including any that it has forgotten
+    cache.append(keys, values)   the next T tokens, each (T, kv_heads, head_size)
+    cache.read()                 (keys, values, positions) of the N tokens that it holds, in any order. N may be 0
+"""
+
+import copy
+
+import numpy as np
+from given import OutOfPages, rotate
+
+# Part 1: extend
+
+
+def extend(model, caches, ids):
+    """The logits (T, vocabulary) of the next T tokens, which are also added to `caches`, one for each block."""
+    # BEGIN SOLUTION extend
+    s, x = model.settings, model.embed(ids)
+    here = caches[0].length + np.arange(len(ids))
+    for block, cache in zip(model.blocks, caches, strict=True):
+        q, k, v = block.project(x)
+        q, k = rotate(q, here), rotate(k, here)
+        # Read first: appending a chunk can push out keys that its first queries still need.
+        keys, values, there = (np.concatenate(pair) for pair in zip(cache.read(), (k, v, here), strict=True))
+        cache.append(k, v)
+
+        back = here[:, None] - there  # (T, N + T)
+        seen = back >= 0
+        if block.window is not None:
+            seen &= (back < block.window) | (there < s.pinned)
+        q = q.reshape(len(ids), s.kv_heads, -1, s.head_size)
+        scores = np.where(seen, np.einsum("tgrd,ngd->grtn", q, keys) / np.sqrt(s.head_size), -np.inf)
+        powers = np.exp(scores - scores.max(-1, keepdims=True))
+        y = np.einsum("grtn,ngd->tgrd", powers / powers.sum(-1, keepdims=True), values)
+        x = block.finish(x, y.reshape(len(ids), s.heads, s.head_size))
+    return model.unembed(x)
+    # END SOLUTION
+
+
+# Part 2: ring
+
+
+class RingCache:
+    """The first `pinned` tokens and the latest `window`, in two arrays that are made once. You may add attributes."""
+
+    def __init__(self, window, pinned, kv_heads, head_size):
+        self.window, self.pinned, self.length = window, pinned, 0
+        self.keys = np.full((pinned + window, kv_heads, head_size), np.nan)
+        self.values = self.keys.copy()
+
+    def append(self, keys, values):
+        """A token stays in one slot until it is forgotten. There may be more new tokens than slots."""
+        # BEGIN SOLUTION ring
+        positions = self.length + np.arange(len(keys))
+        self.length += len(keys)
+        kept = (positions < self.pinned) | (positions >= self.length - self.window)
+        slots = self.slots_of(positions[kept])
+        self.keys[slots], self.values[slots] = keys[kept], values[kept]
+        # END SOLUTION
+
+    def read(self):
+        """Each token that is held, once. A later `append` must not change the arrays that this returned."""
+        # BEGIN SOLUTION ring
+        first = np.arange(min(self.pinned, self.length))
+        latest = np.arange(max(self.pinned, self.length - self.window), self.length)
+        positions = np.concatenate([first, latest])
+        slots = self.slots_of(positions)
+        return self.keys[slots], self.values[slots], positions
+
+    def slots_of(self, positions):
+        return np.where(positions < self.pinned, positions, self.pinned + (positions - self.pinned) % self.window)
+        # END SOLUTION
+
+    def fork(self):
+        return copy.deepcopy(self)
+
+    def close(self):
+        """A ring borrows nothing, so it has nothing to give back."""
+
+
+# Part 3: pages
+
+
+class PagedCache:
+    """Every token, in pages of a `given.Pool`. It keeps no keys or values of its own, and no page that it can spare."""
+
+    def __init__(self, pool):
+        self.pool, self.length = pool, 0
+        self.pages = []  # the pool's page for the first page_size tokens, then for the next, and so on
+
+    def append(self, keys, values):
+        """Never write into a page that another cache holds. If pages run short, raise OutOfPages and change nothing."""
+        # BEGIN SOLUTION pages
+        pool, size = self.pool, self.pool.page_size
+        positions = self.length + np.arange(len(keys))
+        must_copy = bool(len(keys) and self.length % size and pool.users[self.pages[-1]] > 1)
+        extra = -(-(self.length + len(keys)) // size) - len(self.pages)
+        free = np.flatnonzero(pool.users == 0).tolist()
+        if len(free) < extra + must_copy:
+            raise OutOfPages(f"{extra + must_copy} pages are needed, and {len(free)} are free")
+        if must_copy:
+            old, new = self.pages[-1], free.pop()
+            pool.keys[new], pool.values[new] = pool.keys[old], pool.values[old]
+            pool.users[old] -= 1
+            pool.users[new], self.pages[-1] = 1, new
+        pool.users[free[:extra]] = 1
+        self.pages += free[:extra]
+        places = self.places_of(positions)
+        pool.keys[places], pool.values[places] = keys, values
+        self.length += len(keys)
+        # END SOLUTION
+
+    def read(self):
+        """Each token, once. A later `append` must not change the arrays that this returned."""
+        # BEGIN SOLUTION pages
+        positions = np.arange(self.length)
+        places = self.places_of(positions)
+        return self.pool.keys[places], self.pool.values[places], positions
+
+    def places_of(self, positions):
+        return np.array(self.pages, int)[positions // self.pool.page_size], positions % self.pool.page_size
+        # END SOLUTION
+
+    def fork(self):
+        """A second cache of the same tokens, in the same pages. Neither can change what the other reads."""
+        # BEGIN SOLUTION pages
+        twin = PagedCache(self.pool)
+        twin.pages, twin.length = list(self.pages), self.length
+        self.pool.users[self.pages] += 1
+        return twin
+        # END SOLUTION
+
+    def truncate(self, length):
+        """Keep the first `length` tokens, from 0 to self.length, and let go of the pages that they do not need."""
+        # BEGIN SOLUTION pages
+        needed = -(-length // self.pool.page_size)
+        self.pool.users[self.pages[needed:]] -= 1
+        self.pages, self.length = self.pages[:needed], length
+        # END SOLUTION
+
+    def close(self):
+        self.truncate(0)
+
+
+# Part 4: answers
+
+
+class Session:
+    """Given: a model partway through a sequence."""
+
+    def __init__(self, model, caches):
+        self.model, self.caches = model, caches
+
+    def feed(self, ids):
+        """The logits (T, vocabulary) of one or more further tokens. Row t scores what comes after ids[t]."""
+        return extend(self.model, self.caches, ids)
+
+    def fork(self):
+        return Session(self.model, [cache.fork() for cache in self.caches])
+
+    def close(self):
+        for cache in self.caches:
+            cache.close()
+
+
+def score_answers(session, prompt, answers):
+    """For each answer, the log of the probability that it follows what `session` has been fed and then `prompt`.
+
+    `prompt` is a list of one or more ids, and `answers` is a list of lists, which may be empty or equal. Use only
+    `feed`, `fork` and `close`. Feed the prompt once, and likewise any tokens with which several answers begin.
+    Close every fork that you make, and leave `session` itself as it was.
+    """
+    # BEGIN SOLUTION answers
+    totals = np.zeros(len(answers))
+
+    def visit(parent, ids, members, depth):
+        """Feed `ids`, after which the answers in `members` have all had their first `depth` tokens."""
+        members = [i for i in members if len(answers[i]) > depth]
+        if not members:
+            return
+        branch = parent.fork()
+        logits = branch.feed(ids)[-1]
+        log_probabilities = logits - np.logaddexp.reduce(logits)
+        for token in {answers[i][depth] for i in members}:
+            followers = [i for i in members if answers[i][depth] == token]
+            totals[followers] += log_probabilities[token]
+            visit(branch, [token], followers, depth + 1)
+        branch.close()
+
+    visit(session, prompt, range(len(answers)), 0)
+    return totals
+    # END SOLUTION
+
+
+# Part 5: memory
+
+
+def cache_bytes(settings, prompt, continuations, page_size, itemsize):
+    """The bytes of keys and values in use after a session is fed `prompt` tokens, and then forked several times.
+
+    There is a fork for each number in `continuations`, which is fed that many tokens: perhaps 0. Nothing is closed.
+    Blocks with a window have a RingCache, and the others a PagedCache. Rings and pages count in full, even if part
+    empty. One number takes `itemsize` bytes. Work it out by arithmetic: the sizes may be far too large to try.
+    """
+    # BEGIN SOLUTION memory
+    pages = -(-prompt // page_size)
+    # A fork that writes needs its own copy of the prompt's last page, if that is part full.
+    pages += sum(-(-(prompt % page_size + tokens) // page_size) for tokens in continuations if tokens)
+    sessions = 1 + len(continuations)
+    slots = sum(pages * page_size if w is None else sessions * (settings.pinned + w) for w in settings.windows)
+    return slots * 2 * settings.kv_heads * settings.head_size * itemsize
+    # END SOLUTION
