@@ -30,13 +30,13 @@ def main():
     weights = [Node(rng.normal(0, 0.3, (4, 8))), Node(rng.normal(0, 0.3, (4, 2)))]
 
     print("Telling slow waves from fast ones")
-    for step in range(61):
+    for step in range(201):
         loss = loss_of(*weights, signals, labels)
         grads = engine.gradients(loss, weights, np.ones(()))
-        if step % 20 == 0:
-            print(f"  step {step:2}: loss {loss.value:.3f}")
-        if step < 60:
-            weights = [Node(weight.value - 0.2 * grad) for weight, grad in zip(weights, grads, strict=True)]
+        if step % 50 == 0:
+            print(f"  step {step:3}: loss {loss.value:.3f}")
+        if step < 200:
+            weights = [Node(weight.value - 0.05 * grad) for weight, grad in zip(weights, grads, strict=True)]
 
     print("How far (loss(w + h) - loss(w - h)) / 2h is from your gradient, along one direction")
     direction = rng.normal(size=(4, 8))
