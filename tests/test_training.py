@@ -267,7 +267,7 @@ class TestRuns:
 
 @pytest.mark.parametrize("kills", [2, pytest.param(50, marks=pytest.mark.slow)])
 def test_a_run_that_is_killed_at_random_resumes_to_the_same_bits(kills, no_plots):
-    steps, rng = 25 * kills, np.random.default_rng(0)
+    steps, rng = 25 * kills + 500, np.random.default_rng(0)  # enough that a fast machine does not finish first
     assert train(out="whole", steps=steps) == 0
     program = "import minidl.cli, minidl.training.plots as p; p.draw = lambda *_: None; minidl.cli.main()"
     command = [sys.executable, "-c", program, "train", "text.txt", *SMALL, "--steps", str(steps), "--out", "run"]
