@@ -77,7 +77,7 @@ def test_a_read_only_install_with_no_home_on_a_generic_cpu(kind, clone, tmp_path
         locked_in("minidl", "course", "course")
         assert len(list(work.glob("course/*.ipynb"))) == 14
         assert "minidl[lessons]" in locked_in("minidl", "course", "course", "--open", status=2)
-        assert "minidl[lessons]" in locked_in("minidl", "check", "course/assignments/1-autograd", status=2)
+        assert "pip install pytest" in locked_in("minidl", "check", "course/assignments/1-autograd", status=2)
 
         set_writable(locked, True)
         run(scripts / "python", "-m", "pip", "install", "pytest")
