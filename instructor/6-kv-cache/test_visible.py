@@ -180,7 +180,10 @@ def test_a_shared_page_is_copied_before_a_write(student, rng):
 def check_running_out(student, rng, page_size, held, free, forked, fits):
     """A cache of `held` tokens, in a pool with `free` pages left, has room for `fits` more and no more."""
     pool, tokens = Pool(-(-held // page_size) + free, page_size, 2, 3), random_tokens(rng, held + fits + 1)
-    with trying(page_size=page_size, tokens_held=held, free_pages=free, forked=forked, room_for=fits):
+    remember = "Count the pages first, including any copy, and raise OutOfPages if there are too few."
+    with trying(
+        page_size=page_size, tokens_held=held, free_pages=free, forked=forked, room_for=fits, remember=remember
+    ):
         cache = student.PagedCache(pool)
         append(cache, tokens[:held])
         cache = cache.fork() if forked else cache

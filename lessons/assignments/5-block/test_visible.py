@@ -181,9 +181,15 @@ def test_attend_shares_key_heads_in_runs(student):
 
 @part("attend")
 def test_a_hidden_key_is_as_good_as_absent(student, rng):
+    q, k, v = np.zeros((1, 1, 1, 1)), np.zeros((1, 2, 1, 1)), np.reshape([2.0, 100.0], (1, 2, 1, 1))
+    leak = (2 + 100 / np.e) / (2 + 1 / np.e)
+    causes = {"A cap after the mask turns -inf into -cap.": [[[[leak]]]], "The mask is not used.": [[[[34]]]]}
+    with trying(q=q, k=k, v=v, mask=[[[True, False]]], sinks=[0.0], cap=1.0):
+        expect(attend(student, q, k, v, [[[True, False]]], [0.0], 1.0), [[[[1]]]], "y", causes=causes)
+
     q, (k, v), sinks = rng.normal(size=(2, 3, 4, 5)), rng.normal(size=(2, 2, 4, 2, 5)), rng.normal(size=4)
     mask = np.array([[[1, 0, 1, 1], [0, 1, 0, 0], [0, 0, 0, 0]], [[0, 0, 1, 1], [1, 1, 1, 1], [1, 0, 0, 1]]], bool)
-    with trying(q=q, k=k, v=v, mask=mask, sinks=sinks, cap=1.5, remember="The mask comes after the cap."):
+    with trying(q=q, k=k, v=v, mask=mask, sinks=sinks, cap=1.5):
         y = np.asarray(attend(student, q, k, v, mask, sinks, 1.5))
         expect(y[0, 2], np.zeros((4, 5)), "y[0, 2], whose query sees no key,")
         for b, t in np.argwhere(mask.any(-1)):
