@@ -7,10 +7,11 @@ from pathlib import Path
 
 import minidl
 from minidl import course, emulator, inspection, layers, models, ops, optim
+from minidl.classroom import testing
 from minidl.cli import make_parser
 from minidl.inspection.overriding import TARGETS
 
-MODULES = [minidl, ops, layers, optim, models, emulator, inspection, course]
+MODULES = [minidl, ops, layers, optim, models, emulator, inspection, course, testing]
 INTERNAL = {"wrap", "record", "pass_back", "data"}  # for the tape and the ops; `data` only raises
 
 
