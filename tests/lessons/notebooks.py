@@ -1,4 +1,4 @@
-"""Reading a lesson's exercises, and running it. `python -m tests.lessons.notebooks 05 FOLDER` keeps the outputs.
+"""Reading a lesson's exercises, and running it.
 
 An exercise is three cells in a row:
 - code tagged `exercise`. Its metadata lists `mistakes`, each of which turns `right` in the solution into `wrong`, and
@@ -8,9 +8,7 @@ An exercise is three cells in a row:
 """
 
 import re
-import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,11 +64,3 @@ def run(notebook):
 
 def printed(cell):
     return "".join(output.get("text", "") for output in cell.get("outputs", []))
-
-
-if __name__ == "__main__":
-    number, folder = sys.argv[1:]
-    (path,) = (path for path in LESSONS if path.name.startswith(number))
-    start = time.perf_counter()
-    nbformat.write(run(solve(read(path))), Path(folder) / path.name)
-    print(f"{path.name}: {time.perf_counter() - start:.0f} s")
