@@ -70,9 +70,6 @@ class Reporting(Classroom):
         finally:
             self.tell("importing", file=None)
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.addinivalue_line("markers", "part(name, weight)")
-
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             raise pytest.UsageError(report.longreprtext)

@@ -1,7 +1,6 @@
 """Grading a class, into a gradebook and a report for each student."""
 
 import csv
-import os
 import re
 import shutil
 import tempfile
@@ -19,6 +18,7 @@ from minidl.classroom.reports import plain, report
 from minidl.classroom.scores import Grade
 from minidl.classroom.submissions import Entry, find_students, read_submission
 from minidl.fingerprint import cache_folder
+from minidl.parallel.launch import usable_cores
 from minidl.training.progress import say
 
 
@@ -47,10 +47,8 @@ def warm_up(assignment: Assignment, seed: str, warm: Path) -> None:
 
 
 def default_jobs(assignment: Assignment) -> int:
-    me = psutil.Process()
-    cores = len(me.cpu_affinity()) if hasattr(me, "cpu_affinity") else os.cpu_count() or 1
     room = psutil.virtual_memory().available / 2**20 / assignment.limits.memory_mb
-    return max(1, int(min(cores / assignment.limits.threads, room)))
+    return max(1, int(min(len(usable_cores()) / assignment.limits.threads, room)))
 
 
 def file_names(students: Iterable[str]) -> dict[str, str]:

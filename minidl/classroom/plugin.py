@@ -18,7 +18,6 @@ from minidl.classroom.recording import RECORDED, Recording, Reference, read_reco
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "part(name, weight): the part of the assignment that a test belongs to")
     config.pluginmanager.register(Classroom(Path.cwd()))
 
 
@@ -34,6 +33,9 @@ class Classroom:
         sys.path[:0] = [str(folder), str(folder / PRIVATE)]
         forbidding.student_files.update(str(folder / name) for name in self.assignment.files)
         forbidding.install({name for part in self.assignment.parts for name in part.forbid})
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", "part(name, weight): the part of the assignment that a test belongs to")
 
     def is_hidden(self, item: pytest.Item) -> bool:
         return item.path.parent != self.folder

@@ -1,18 +1,15 @@
 """A grade as text for a student, and as Gradescope's results.json."""
 
-import re
 import textwrap
 from typing import Any
 
 from minidl.classroom.scores import Grade, Outcome
-
-CONTROL = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
-)  # what a submission prints must not drive a terminal
+from minidl.training.progress import UNPRINTABLE
 
 
 def plain(text: str) -> str:
-    return CONTROL.sub("?", text.replace("\r\n", "\n"))
+    """What a submission prints must not drive a terminal."""
+    return UNPRINTABLE.sub("?", text.replace("\r\n", "\n"))
 
 
 def feedback(outcomes: list[Outcome]) -> str:
@@ -21,7 +18,7 @@ def feedback(outcomes: list[Outcome]) -> str:
     for outcome in outcomes:
         if outcome.failure is not None:
             groups.setdefault(outcome.failure, []).append(outcome)
-    lines = [f"Passed {sum(outcome.failure is None for outcome in outcomes)} of {len(outcomes)} tests."]
+    lines = [f"Passed {sum(outcome.passed for outcome in outcomes)} of {len(outcomes)} tests."]
     for failure, (first, *others) in groups.items():
         lines.append(f"Failed: {first.title}{' (hidden)' * first.hidden}{f', and {len(others)} more' * bool(others)}")
         lines.append(textwrap.indent(failure, "    "))
@@ -35,7 +32,7 @@ def report(grade: Grade) -> str:
         return plain("\n".join(lines))
     for part in assignment.parts:
         outcomes = [outcome for outcome in grade.outcomes if outcome.part == part.name]
-        if any(outcome.failure is not None for outcome in outcomes):
+        if not all(outcome.passed for outcome in outcomes):
             lines += [f"{part.name}: {part.title}", textwrap.indent(feedback(outcomes), "  "), ""]
     width = max(len(part.name) for part in assignment.parts)
     lines += [f"{p.name:{width}}  {scores[p.name]:6g} / {p.points:<4g} {p.title}" for p in assignment.parts]
@@ -55,7 +52,7 @@ def results(grade: Grade) -> dict[str, Any]:
             "number": f"{number}.{1 + share.hidden}",
             "score": share.score,
             "max_score": share.points,
-            "status": "passed" if all(outcome.failure is None for outcome in share.outcomes) else "failed",
+            "status": "passed" if share.passed else "failed",
             "output": feedback(share.outcomes),
             "output_format": "text",
             "visibility": "after_published" if share.hidden else "visible",

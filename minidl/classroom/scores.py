@@ -14,21 +14,28 @@ class Outcome:
     hidden: bool
     failure: str | None  # what the student is told, or None if the test passed
 
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
 
 @dataclass(frozen=True)
 class Share:
     """A part's visible tests, or its hidden ones."""
 
-    part: Part
     hidden: bool
     points: float
     outcomes: list[Outcome]
 
     @property
+    def passed(self) -> bool:
+        return all(outcome.passed for outcome in self.outcomes)
+
+    @property
     def score(self) -> float:
-        earned = sum(outcome.weight for outcome in self.outcomes if outcome.failure is None)
-        if all(outcome.failure is None for outcome in self.outcomes):
+        if self.passed:
             return self.points
+        earned = sum(outcome.weight for outcome in self.outcomes if outcome.passed)
         return round(self.points * earned / sum(outcome.weight for outcome in self.outcomes), 2)
 
 
@@ -41,7 +48,7 @@ class Grade:
     def shares(self, part: Part) -> list[Share]:
         mine = [outcome for outcome in self.outcomes if outcome.part == part.name]
         kinds = sorted({outcome.hidden for outcome in mine})
-        return [Share(part, kind, part.points / len(kinds), [o for o in mine if o.hidden == kind]) for kind in kinds]
+        return [Share(kind, part.points / len(kinds), [o for o in mine if o.hidden == kind]) for kind in kinds]
 
     @property
     def scores(self) -> dict[str, float]:
@@ -53,4 +60,4 @@ class Grade:
 
     @property
     def is_full(self) -> bool:
-        return bool(self.outcomes) and all(outcome.failure is None for outcome in self.outcomes)
+        return bool(self.outcomes) and all(outcome.passed for outcome in self.outcomes)

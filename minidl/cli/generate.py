@@ -1,7 +1,6 @@
 """Continue a text, or answer a message, with a trained or published model."""
 
 import io
-import re
 import secrets
 import sys
 import time
@@ -20,7 +19,7 @@ from minidl.models.loading import open_model
 from minidl.parallel import Alone, join
 from minidl.parallel.launch import launched_ranks
 from minidl.training.planning import choose_device
-from minidl.training.progress import say, while_compiling
+from minidl.training.progress import UNPRINTABLE, say, while_compiling
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -65,7 +64,7 @@ def write(
 
     for text in tokenizer.decode_stream(timed(), after=ids):
         if sys.stdout.isatty():  # a terminal would obey control characters, and an untrained model writes plenty
-            text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+            text = UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
         print(start + text, end="", flush=True)
         start = ""
     print(start, flush=True)

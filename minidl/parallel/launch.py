@@ -2,9 +2,17 @@
 
 import os
 
+import psutil
+
 
 def launched_ranks() -> int:
     return int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
+
+
+def usable_cores() -> set[int]:
+    """The cores that this process may run on. macOS does not say, so there it is all of them."""
+    process = psutil.Process()
+    return set(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(psutil.cpu_count() or 1))
 
 
 def is_first() -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numba
-import psutil
 from mpi4py import MPI
 
 from minidl.device import Gpu
+from minidl.parallel.launch import usable_cores
 
 WORLD = MPI.COMM_WORLD
 MACHINE = WORLD.Split_type(MPI.COMM_TYPE_SHARED)  # the ranks that share this one's memory
@@ -19,8 +19,7 @@ GRACE = 3  # seconds that a rank which has failed waits to see whether all the o
 
 def share_machine() -> None:
     """If each rank started a thread for every core, they would spend their time waiting for one another."""
-    process = psutil.Process()
-    cores = set(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(psutil.cpu_count() or 1))
+    cores = usable_cores()
     rivals = sum(not cores.isdisjoint(theirs) for theirs in MACHINE.allgather(cores))  # the launcher may have pinned us
     numba.set_num_threads(max(1, min(len(cores) // rivals, numba.config.NUMBA_NUM_THREADS)))
     Gpu.card = MACHINE.rank

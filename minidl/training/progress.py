@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import signal
 import sys
 import threading
@@ -13,6 +14,9 @@ from tqdm import tqdm
 
 from minidl.fingerprint import compiling
 from minidl.parallel.launch import is_first
+
+# Control characters, which a terminal would obey, and lone surrogates, which cannot be encoded.
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def say(message: str) -> None:
