@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +35,7 @@ ROOT = Path(__file__).parent.parent
 @pytest.fixture(autouse=True)
 def in_a_folder_with_a_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setattr("minidl.cli.train.SAMPLE_TOKENS", 4)
     Path("text.txt").write_bytes(TEXT.encode())
 
@@ -243,6 +245,16 @@ class TestRuns:
         assert "from 6 to 9 steps" in capsys.readouterr().err
         assert [line["step"] for line in outcome("run")[0]] == list(range(1, 10))
 
+    def test_runs_in_threads_give_the_bits_that_they_give_alone(self, device):
+        def run(seed, name):
+            settings = {"width": 24, "layers": 2, "head_size": 6, "experts": 3, "hidden": 10, "context": 16}
+            options = {"batch_size": 4, "steps": 10 + 5 * seed, "seed": seed, "device": device, "out": f"{name}{seed}"}
+            return outcome(minidl.train("text.txt", settings=settings, **options))
+
+        with ThreadPoolExecutor(2) as pool:  # four runs, so that one begins as another ends
+            together = list(pool.map(run, range(4), ["together"] * 4))
+        assert together == [run(seed, "alone") for seed in range(4)]
+
     def test_a_later_format_is_refused(self, monkeypatch, capsys):
         assert train() == 0
         monkeypatch.setattr(checkpoint, "FORMAT", "0")
@@ -274,7 +286,7 @@ def test_a_run_that_is_killed_at_random_resumes_to_the_same_bits(kills, no_plots
     log = Path("run/metrics.jsonl")
     for _ in range(kills):
         size = log.stat().st_size if log.exists() else 0
-        with subprocess.Popen([*command, "--resume", "--save-every", "2"], stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen([*command, "--resume", "--save-every", "2"]) as process:
             while process.poll() is None and (not log.exists() or log.stat().st_size <= size):
                 time.sleep(0.002)
             time.sleep(rng.uniform(0, 0.05))  # most of the time goes on saving, so that is where most kills land

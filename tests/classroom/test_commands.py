@@ -27,7 +27,7 @@ def minidl(*words):
     return main([str(word) for word in words])
 
 
-def test_a_student_from_handout_to_full_marks(source, tmp_path, capsys):
+def test_a_student_from_handout_to_full_marks(source, tmp_path, capsys, monkeypatch):
     assert minidl("classroom", "record", source) == 0
     assert minidl("classroom", "build", tmp_path / "out", "--from", source) == 0
     folder = tmp_path / "out" / "small"
@@ -50,8 +50,9 @@ def test_a_student_from_handout_to_full_marks(source, tmp_path, capsys):
     (folder / "answers.py").write_text(RIGHT)
     assert minidl("check", folder) == 0
     (folder / "conftest.py").unlink()
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     command = [sys.executable, "-m", "pytest", "-p", "minidl.classroom.plugin"]
-    assert subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode == 0
+    assert subprocess.run(command, cwd=folder).returncode == 0
 
     assert minidl("classroom", "build", tmp_path / "out", "--from", source, "--solutions") == 0
     assert (folder / "answers.py").read_text() == RIGHT and "model answer" not in (folder / "notes.md").read_text()

@@ -20,7 +20,8 @@ def python(folder, source, typed=""):
     """Run a script in a process of its own, and return what it printed."""
     script = folder / "script.py"
     script.write_text(textwrap.dedent(source))
-    env = {**os.environ, "PYTHONPATH": str(Path(minidl.__file__).parent.parent), "PYTHONBREAKPOINT": ""}
+    path = os.pathsep.join(filter(None, [str(Path(minidl.__file__).parent.parent), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"PYTHONPATH": path, "PYTHONBREAKPOINT": ""}
     done = subprocess.run([sys.executable, script], input=typed, capture_output=True, text=True, env=env, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
