@@ -6,7 +6,8 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import cache, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import psutil
@@ -14,6 +15,7 @@ import psutil
 if TYPE_CHECKING:
     from minidl.array import Array, Storage
 
+Made = TypeVar("Made")
 Pool = defaultdict[int, list[Any]]  # size in bytes -> the blocks of that size that nothing is using
 
 # Python threads take turns at the devices. A capture is one long turn, or it would swallow another thread's kernels.
@@ -21,6 +23,18 @@ Pool = defaultdict[int, list[Any]]  # size in bytes -> the blocks of that size t
 turn = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that it does not have
     os.register_at_fork(before=turn.acquire, after_in_parent=turn.release, after_in_child=turn.release)
+
+
+def made_once(make: Callable[[Any], Made]) -> Callable[[Any], Made]:
+    """For what there must be only one of. With `cache` alone, two threads that ask together each make their own."""
+    cached = cache(make)
+
+    @wraps(make)
+    def ask(key: Any) -> Made:
+        with turn:
+            return cached(key)
+
+    return ask
 
 
 def aligned_bytes(size: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from minidl.array import Array
-from minidl.device import Device, turn
+from minidl.device import Device, made_once, turn
 from minidl.kernels.contract import Contract
 
 # Each is imported when it is first asked for, so that a laptop never loads CUDA.
@@ -17,7 +17,7 @@ DEVICES = {
 }
 
 
-@cache
+@made_once
 def get_device(name: str) -> Device:
     if name not in DEVICES:
         raise ValueError(f"unknown device {name!r}: choose from {', '.join(map(repr, DEVICES))}")

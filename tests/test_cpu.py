@@ -100,6 +100,14 @@ def run_python(program, folder=PACKAGE.parent, **environment):
     return done.stdout.strip()
 
 
+def test_threads_that_make_the_first_tensors_share_one_device(device):
+    program = f"""
+import concurrent.futures, minidl
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    print(sum(pool.map(lambda n: minidl.Tensor(float(n), device={device!r}), range(4))).item())"""
+    assert run_python(program) == "6.0"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_forked_pool_may_use_minidl():
     program = """

@@ -16,7 +16,7 @@ import numpy as np
 
 from minidl.array import Array
 from minidl.cuda.ptx_hopper import BOX_WIDTH, MAP_BYTES, BoxMaps, windows_of
-from minidl.device import Gpu
+from minidl.device import Gpu, turn
 
 INSTALL = 'use the CPU or, with an NVIDIA card and Python 3.11 to 3.14, pip install "minidl[cuda]"'
 
@@ -164,6 +164,7 @@ class Cuda(Gpu):
 
     def allocate(self, size: int) -> Block:
         self._enter()
+        self._free()
         answer = driver.cuMemAlloc(size)
         if answer[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             _, free, total = driver.cuMemGetInfo()
@@ -174,13 +175,21 @@ class Cuda(Gpu):
         return Block(int(check(answer)), self._free)
 
     def _free(self, *addresses: int) -> None:
-        """Kernels that are still in the stream may use the memory. So wait for them, which a capture cannot do."""
+        """Kernels that are still in the stream may use the memory. So wait for them, which a capture cannot do.
+
+        The garbage collector calls this from any thread, at any moment. If that is a bad one, the memory goes later.
+        """
         self._unwanted += addresses
-        if self._recorded is None and self._unwanted:
-            self._enter()
-            driver.cuStreamSynchronize(self.stream)  # an error stays with the stream, for the next call to report
-            while self._unwanted:
-                driver.cuMemFree(self._unwanted.pop())
+        if not self._unwanted or not turn.acquire(blocking=False):
+            return
+        try:
+            if self._recorded is None:
+                self._enter()
+                driver.cuStreamSynchronize(self.stream)  # an error stays with the stream, for the next call to report
+                while self._unwanted:
+                    driver.cuMemFree(self._unwanted.pop())
+        finally:
+            turn.release()
 
     def view(self, array: Array) -> np.ndarray:
         raise TypeError("the host cannot see a card's memory: copy the array with `numpy()`")
@@ -281,9 +290,9 @@ class Cuda(Gpu):
         if self._recorded is not None:
             raise RuntimeError("a step is being captured already, and captures cannot be nested")
         relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # lets `work` allocate, and load kernels
-        check(driver.cuStreamBeginCapture(self.stream, relaxed))
         blocks = self._recorded = set()
         try:
+            check(driver.cuStreamBeginCapture(self.stream, relaxed))
             work()
         except BaseException:
             driver.cuGraphDestroy(driver.cuStreamEndCapture(self.stream)[1])  # or the stream would go on capturing

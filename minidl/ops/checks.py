@@ -1,7 +1,6 @@
 """What ops check before they run a kernel. Each error names the op and the values that it was given."""
 
 import math
-from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from minidl import kernels
 from minidl.array import BOOL, DTYPES, FLOAT64, FLOATS, INT64, Array, Shape
-from minidl.device import Device
+from minidl.device import Device, made_once
 from minidl.dispatch import run
 from minidl.ops.arrays import flat
 from minidl.tensor import Tensor
@@ -80,7 +79,7 @@ def counts(op: str, **named: Any) -> None:
             raise ValueError(f"{op}: {name} must be a whole number from 1 up, got {value!r}")
 
 
-@cache
+@made_once
 def fault_flag(device: Device) -> Array:
     """Set to 1 by a bad index in a captured step, which cannot stop to raise an error."""
     return Array.from_numpy(np.zeros(1, INT64), device)

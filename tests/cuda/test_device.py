@@ -163,6 +163,23 @@ def test_another_thread_can_use_the_card(card):
     assert results == [2]
 
 
+def test_another_thread_may_drop_a_block_just_as_a_capture_begins(card, monkeypatch):
+    from minidl.cuda.device import driver
+
+    x, blocks = Array.from_numpy(np.zeros(3, FLOAT32), card), [card.allocate(1000)]
+    begin = driver.cuStreamBeginCapture
+
+    def begin_and_drop(*args):
+        answer = begin(*args)
+        thread = threading.Thread(target=blocks.clear)
+        thread.start()
+        thread.join()
+        return answer
+
+    monkeypatch.setattr(driver, "cuStreamBeginCapture", begin_and_drop)
+    assert Graph(lambda: add(x, 7), card)().numpy().tolist() == [7, 7, 7]
+
+
 def test_an_array_may_have_more_elements_than_32_bits_can_count(card):
     try:
         x = Array.empty((2**32 + 8,), np.dtype(bool), card)
