@@ -16,11 +16,10 @@ from minidl.classroom.handout import handout
 FILE_MB, ZIP_MB, ZIPS = 5, 100, 10  # the most that is read: of a file, of a student's zip, and of zips inside zips
 CLUTTER = {"__MACOSX", "__pycache__", "site-packages", "Thumbs.db", "desktop.ini"}
 RECEIPTS = {"submission_metadata.yml", "index.html"}
-LOOSE_FILES = [  # how sites name a file when they give the student no folder
-    re.compile(r".+_(?P<who>[^_]+)_attempt_[\d-]+(?:_(?P<file>.+)|\.txt)"),  # Blackboard
-    re.compile(r"(?P<who>.+?)_assignsubmission_file_(?P<file>.+)"),  # Moodle
-    re.compile(r"(?P<who>.+?_\d+)_\d+_(?P<file>.+)"),  # Canvas
-]
+# How sites name a file when they give the student no folder.
+BLACKBOARD = re.compile(r"(?P<who>.+?)_attempt_\d{4}-[\d-]+(?:_(?P<file>.+)|\.txt)")
+MOODLE = re.compile(r"(?P<who>.+?)_assignsubmission_[a-z]+_(?P<file>.+)")
+CANVAS = re.compile(r"(?:LATE_)?(?P<who>anon_[^_]+|.+?_\d+)_(?:\d+_(?P<file>.+)|text\.html|link\.html)")
 
 
 @dataclass(frozen=True)
@@ -84,18 +83,26 @@ def list_zip(file: Path | IO[bytes], name: str) -> Iterator[Entry]:
 
 def by_student(entries: list[Entry], assignment: Assignment) -> dict[str, list[Entry]]:
     students: dict[str, list[Entry]] = {}
+    title = blackboard_title(entries)
     for entry in entries:
         first, *rest = entry.path
         if not rest and first in RECEIPTS:
             continue
         who, file = (re.sub(r"_assignsubmission_\w*$", "", first), "") if rest else owner_of(first, assignment)
-        students.setdefault(who, []).append(replace(entry, path=tuple(rest or [file])))
+        students.setdefault(who.removeprefix(title), []).append(replace(entry, path=tuple(rest or [file])))
     return students
+
+
+def blackboard_title(entries: list[Entry]) -> str:
+    """Blackboard writes TITLE_USER, and either may hold underscores. The title is the words that all begin with."""
+    matches = [BLACKBOARD.fullmatch(entry.path[0]) for entry in entries]
+    words = os.path.commonprefix([match["who"].split("_")[:-1] for match in matches if match])
+    return "".join(f"{word}_" for word in words)
 
 
 def owner_of(name: str, assignment: Assignment) -> tuple[str, str]:
     """Split the name of a file that lies in no student's folder into the student's name, and the file's own."""
-    for pattern in LOOSE_FILES:
+    for pattern in BLACKBOARD, MOODLE, CANVAS:
         if match := pattern.fullmatch(name):
             return match["who"].replace("_LATE_", "_"), match["file"] or ""
     for wanted in assignment.files:

@@ -39,8 +39,21 @@ EXPORTS = {
         "ada_11",
         "bo_12",
     ),
+    "canvas, graded anonymously": (
+        {
+            "anon_a7Kq2_901_answers-2.py": b"A",
+            "anon_a7Kq2_902_notes.md": b"",
+            "LATE_anon_Zp4mW_903_answers.py": b"B",
+        },
+        "anon_a7Kq2",
+        "anon_Zp4mW",
+    ),
     "moodle": (
-        {"Adá L_7_assignsubmission_file/answers.py": b"A", "Bo_8_assignsubmission_file_answers.py": b"B"},
+        {
+            "Adá L_7_assignsubmission_file/answers.py": b"A",
+            "Bo_8_assignsubmission_file_answers.py": b"B",
+            "Bo_8_assignsubmission_onlinetext_onlinetext.html": b"",
+        },
         "Adá L_7",
         "Bo_8",
     ),
@@ -52,6 +65,14 @@ EXPORTS = {
         },
         "ada",
         "bo",
+    ),
+    "blackboard, with underscores": (
+        {
+            "HW_1_ada_l_attempt_2026-01-02-03-04-05_answers.py": b"A",
+            "HW_1_bo_l_attempt_2026-01-02-03-04-06_answers.py": b"B",
+        },
+        "ada_l",
+        "bo_l",
     ),
     "gradescope": (
         {
@@ -72,6 +93,11 @@ def test_exports(assignment, tmp_path, files, first, second, as_zip):
     students = find_students(tmp_path / "in", assignment)
     found = {name: read_submission(entries, assignment).work["answers.py"] for name, entries in students.items()}
     assert found == {first: b"A", second: b"B"}
+
+
+def test_a_student_who_typed_into_canvas_gets_a_row(assignment, tmp_path):
+    write_files(tmp_path / "in", {"ada_11_text.html": b"", "bo_LATE_12_link.html": b""})
+    assert list(find_students(tmp_path / "in", assignment)) == ["ada_11", "bo_12"]
 
 
 @pytest.fixture
