@@ -19,6 +19,7 @@ from minidl.cuda.ptx_hopper import BOX_WIDTH, MAP_BYTES, BoxMaps, windows_of
 from minidl.device import Gpu, turn
 
 INSTALL = 'use the CPU or, with an NVIDIA card and Python 3.11 to 3.14, pip install "minidl[cuda]"'
+FORKED = '. A forked process cannot use a card that its parent has used: use multiprocessing.get_context("spawn")'
 
 if find_spec("numba_cuda") and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
     raise RuntimeError(f'numba-cuda does not work with NumPy {np.__version__}: pip install "numpy<2.5", or use the CPU')
@@ -37,7 +38,8 @@ MAX_WORDS = 512  # a kernel's arguments may fill 4 KB
 def check(answer: tuple[Any, ...]) -> Any:
     """The driver answers each call with a status and then its results. Return the first result, or raise."""
     if answer[0]:
-        raise RuntimeError(f"CUDA: {driver.cuGetErrorString(answer[0])[1].decode()} ({answer[0].name})")
+        hint = FORKED if answer[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED else ""
+        raise RuntimeError(f"CUDA: {driver.cuGetErrorString(answer[0])[1].decode()} ({answer[0].name}){hint}")
     return answer[1] if len(answer) > 1 else None
 
 

@@ -1,6 +1,7 @@
 """The card's memory, launches and graphs."""
 
 import gc
+import os
 import threading
 import weakref
 
@@ -12,6 +13,7 @@ from minidl import dispatch, formulas, kernels
 from minidl.array import BFLOAT16, FLOAT32, INT64, Array
 from minidl.cuda.ptx import store
 from minidl.graph import Graph
+from tests.test_cpu import run_python
 
 
 def add(x, number):
@@ -178,6 +180,22 @@ def test_another_thread_may_drop_a_block_just_as_a_capture_begins(card, monkeypa
 
     monkeypatch.setattr(driver, "cuStreamBeginCapture", begin_and_drop)
     assert Graph(lambda: add(x, 7), card)().numpy().tolist() == [7, 7, 7]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_child_is_told_why_it_cannot_use_the_card(card):
+    program = """
+import multiprocessing, minidl
+def work(n): return minidl.ones(n, device="cuda").sum().item()
+work(1)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    try:
+        pool.apply(work, [2])
+    except RuntimeError as error:
+        print(error)
+print(work(3))"""
+    message, parent = run_python(program).splitlines()
+    assert "A forked process" in message and "spawn" in message and parent == "3.0"
 
 
 def test_an_array_may_have_more_elements_than_32_bits_can_count(card):
