@@ -3,8 +3,6 @@
 import itertools
 import os
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +16,7 @@ from minidl.cpu import matmul
 from minidl.cpu.attention import attention, attention_backward
 from minidl.kernels import attention as attention_contract
 from tests.checking import assert_close
+from tests.programs import run_python
 
 PACKAGE = Path(minidl.__file__).parent
 
@@ -89,15 +88,6 @@ def test_python_threads_may_share_minidl():
     expected = [large_product(seed) for seed in range(40)]
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(large_product, range(40))), expected)
-
-
-def run_python(program, folder=PACKAGE.parent, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", program], cwd=folder, env=os.environ | environment, capture_output=True, text=True,
-        timeout=300,
-    )  # fmt: skip
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def test_threads_that_make_the_first_tensors_share_one_device(device):

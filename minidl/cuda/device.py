@@ -166,7 +166,7 @@ class Cuda(Gpu):
 
     def allocate(self, size: int) -> Block:
         self._enter()
-        self._free()
+        self._free()  # whatever had to wait
         answer = driver.cuMemAlloc(size)
         if answer[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             _, free, total = driver.cuMemGetInfo()
@@ -179,7 +179,8 @@ class Cuda(Gpu):
     def _free(self, *addresses: int) -> None:
         """Kernels that are still in the stream may use the memory. So wait for them, which a capture cannot do.
 
-        The garbage collector calls this from any thread, at any moment. If that is a bad one, the memory goes later.
+        The garbage collector calls this from any thread, so waiting for a turn could deadlock. During a capture, or
+        another thread's turn, the addresses are only noted, for a later call to free.
         """
         self._unwanted += addresses
         if not self._unwanted or not turn.acquire(blocking=False):

@@ -3,6 +3,8 @@ from minidl.array import Array
 from minidl.device import Gpu
 from tests.cuda.calls import each_array
 
+CARDS = {(7, 5): 64, (8, 0): 99, (9, 0): 227}  # the KB of shared memory that a block may have. sm_86 has 99
+
 
 class Planner(Gpu):
     """A card that has no memory, and only notes what it is asked to launch."""

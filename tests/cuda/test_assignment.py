@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from minidl.course import time_on_card
+from tests.cuda.planner import CARDS
 
 FOLDER = Path(__file__).parents[2] / "instructor" / "4-cuda-kernels"
 TASKS = runpy.run_path(str(FOLDER / "checks.py"))["TASKS"]
@@ -46,5 +47,5 @@ def test_a_solution_compiles(file, name):
 
     kernel, _, block, arrays, _ = next(launches(file, name))
     signature = tuple((array.dtype, array.ndim) for array in arrays)
-    for capability in (7, 5), (8, 0), (9, 0):
+    for capability in CARDS:
         assert f".entry {name}" in compiler.compile_kernel(kernel, signature, np.ravel(block)[0], capability).ptx

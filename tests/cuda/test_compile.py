@@ -11,12 +11,11 @@ import minidl.cuda
 from minidl import formulas, kernels
 from minidl.array import FLOAT32
 from tests.cuda.calls import CALLS, Call, blank, normal
-from tests.cuda.planner import launches_of
+from tests.cuda.planner import CARDS, launches_of
 
 pytest.importorskip("numba_cuda", reason="needs the `cuda` extra")
 from minidl.cuda import compiler
 
-CARDS = {(7, 5): 64, (8, 0): 99, (9, 0): 227}  # the KB of shared memory that a block may have. sm_86 has 99
 # These two use every register that they may have, and put a few addresses aside in memory. No other may put anything.
 SPILLED_BYTES = {"register_matmul": 96, "flash_key_gradient": 96}
 

@@ -13,7 +13,7 @@ from minidl import dispatch, formulas, kernels
 from minidl.array import BFLOAT16, FLOAT32, INT64, Array
 from minidl.cuda.ptx import store
 from minidl.graph import Graph
-from tests.test_cpu import run_python
+from tests.programs import run_python
 
 
 def add(x, number):

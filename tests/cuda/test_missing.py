@@ -1,13 +1,9 @@
 """What happens on a computer that lacks a card, or CUDA's packages."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import minidl
+from tests.programs import run_python
 
 ASK = """
 import minidl
@@ -24,17 +20,9 @@ sys.modules.update(numba_cuda=None, cuda=None)
 """
 
 
-def output_of(program, **environment):
-    folder = Path(minidl.__file__).parent.parent
-    command = [sys.executable, "-c", program]
-    result = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
 def test_without_a_card_the_error_says_what_to_do():
     pytest.importorskip("numba_cuda", reason="needs the `cuda` extra")
-    message = output_of(ASK, CUDA_VISIBLE_DEVICES="")
+    message = run_python(ASK, CUDA_VISIBLE_DEVICES="")
     assert "no NVIDIA card" in message and "nvidia-smi" in message and "'emulator'" in message
 
 
@@ -43,6 +31,6 @@ def test_without_the_packages_the_error_names_them_and_the_kernels_still_import(
 from minidl import dispatch, kernels
 print(len({dispatch.find_kernel(getattr(kernels, name), "minidl.cuda") for name in kernels.__all__}), "kernels")
 """
-    message = output_of(UNINSTALL + ASK + program)
+    message = run_python(UNINSTALL + ASK + program)
     assert 'pip install "minidl[cuda]"' in message
     assert f"{len(minidl.kernels.__all__)} kernels" in message
