@@ -1,8 +1,7 @@
-"""Ctrl-C while the `minidl` command is still being imported ends it quietly, as it does later.
+"""What the `minidl` command sets up before its slow imports. A program that only imports minidl gets none of it."""
 
-The package imports this first. A program that only imports minidl keeps Python's usual KeyboardInterrupt.
-"""
-
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -24,5 +23,14 @@ def end() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-if sys.argv and is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, stop_at_once)
+def collect_less_often() -> None:
+    """A full garbage collection goes over all that has been imported. That adds a tenth to a short run."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)  # or Python would make several more as it exits
+
+
+if sys.argv and is_the_command():
+    collect_less_often()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, stop_at_once)  # Ctrl-C ends the command quietly, as it does later

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import minidl
 from minidl import CaptureError, Tensor, inspection, layers, ops, optim
 from minidl.core.capture import MOST_REPLAYS
+from minidl.runtime.borrowed import own_memory
 from tests.small_models import random_batch, small_model
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -184,6 +185,66 @@ def test_a_result_is_the_callers_to_keep(device):
         assert result["x"] is x and result["w"] is w and result["pair"][1] == 7
         assert grad.tolist() == result["view"].reshape(2).tolist() == [n, -n]
         assert result["pair"][0].tolist() == [n + 1, 1 - n]
+
+
+def replayed_step(device, monkeypatch):
+    """A weight, and a step that has been captured, after which its gradient is `[n, n]`."""
+    monkeypatch.setattr("minidl.core.capture.replay.TIME_FOR_CHECKS", 1e-9)
+    w = minidl.ones(2, device=device, requires_grad=True)
+
+    @minidl.capture
+    def step(x, ids):
+        w.grad = None
+        (w * x)[ids].sum().backward()
+
+    def call(n, ids=(0, 1)):
+        step(np.full(2, n, np.float32), np.array(ids))
+
+    for n in range(17):  # the next trace is at call 32
+        call(n)
+    return w, call
+
+
+def test_a_gradient_that_nobody_has_kept_is_not_made_again(device, monkeypatch):
+    w, call = replayed_step(device, monkeypatch)
+    first = weakref.ref(w.grad)
+    for n in range(3):
+        call(n)
+        assert w.grad is first() and w.grad.tolist() == [n, n]
+
+
+@pytest.mark.parametrize(
+    "keep", [lambda grad: grad, Tensor.detach, lambda grad: grad.reshape(2, 1)], ids=["itself", "array", "storage"]
+)
+def test_a_gradient_that_is_kept_stays_as_it_was(keep, device, monkeypatch):
+    w, call = replayed_step(device, monkeypatch)
+    call(1)
+    kept = keep(w.grad)
+    call(2), call(3)
+    assert kept.reshape(2).tolist() == [1, 1] and w.grad.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("change", ["replace", "write", "move", "tape"])
+def test_a_gradient_that_is_changed_between_calls_is_new_again(change, device, monkeypatch):
+    w, call = replayed_step(device, monkeypatch)
+    if change == "replace":
+        old, w.grad = w.grad, w.grad * 2  # so it has as many references as before
+    elif change == "write":
+        w.grad *= 2
+    elif change == "move":
+        own_memory(w.grad.array.storage)  # as another capture does to what it reads
+    else:
+        w.grad.source = (w * 2).source
+    call(5)
+    assert w.grad.tolist() == [5, 5] and not w.grad.requires_grad
+    assert change != "replace" or old.tolist() == [16, 16]
+
+
+def test_a_replay_that_fails_leaves_no_half_written_gradient(monkeypatch):
+    w, call = replayed_step("cpu", monkeypatch)
+    with pytest.raises(IndexError):
+        call(1, ids=(0, 2))
+    assert w.grad is None
 
 
 def test_a_result_may_be_the_next_input_and_an_input_may_be_written(device):

@@ -44,7 +44,8 @@ class Decoder:
     """
 
     def __init__(self, model: Any, batch: int, length: int, key_mask: np.ndarray | None = None) -> None:
-        weight = next((x for x in tensors_in(model).values() if x.dtype in FLOATS), zeros())  # or, quantized, a scale
+        floats = [x for x in tensors_in(model).values() if x.dtype in FLOATS]  # weights or, if quantized, scales
+        weight = floats[0] if floats else zeros()
         self.model, self.length, self.device, self.key_mask = model, length, weight.device, key_mask
         # Without tensor cores, 16-bit weights are widened as they are read, and nothing else is rounded.
         self.precision = weight.dtype if weight.dtype in weight.array.device.tensor_core_dtypes else FLOAT32

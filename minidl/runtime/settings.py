@@ -14,7 +14,7 @@ class Settings(dict[str, Any]):
     def __getitem__(self, key: str) -> Any:
         if current.recorder is not None and key in self:
             current.recorder.watcher.watch_setting(self, key)
-        return super().__getitem__(key)
+        return dict.__getitem__(self, key)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
@@ -22,4 +22,4 @@ class Settings(dict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if current.trace is not None and key in self:
             current.trace.assign(self, key, value)
-        super().__setitem__(key, value)
+        dict.__setitem__(self, key, value)

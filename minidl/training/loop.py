@@ -112,7 +112,7 @@ class Run:
                     write_log()
                     if log:
                         log.sync()
-                    self.save(done, may_skip_plots=not stopping and done < self.steps)
+                    self.save(done, has_more=not stopping and done < self.steps)
                 if stopping:
                     say(f"Stopped after step {self.saved}, and saved. Repeat the command with --resume to carry on.")
                     raise KeyboardInterrupt
@@ -161,11 +161,11 @@ class Run:
                 metrics[f"val_{name}"] = mean
         metrics["seconds"] = round(time.perf_counter() - self.began, 4)
 
-    def save(self, step: int, may_skip_plots: bool = False) -> None:
+    def save(self, step: int, has_more: bool = False) -> None:
         state = checkpoint.collect(self.changing, self.optimizer, self.communicator, self.scaler)
         if step != self.saved:
             self.saved = self.communicator.on_first(lambda: self.write_checkpoint(state, step))
-        self.communicator.on_first(lambda: self.write_model_and_plots(state["weight"], step, may_skip_plots))
+        self.communicator.on_first(lambda: self.write_model_and_plots(state["weight"], step, has_more))
 
     def write_checkpoint(self, state: dict[str, Any], step: int) -> int:
         """Returns the step of the checkpoint that the folder now holds."""
@@ -177,7 +177,7 @@ class Run:
             return step
         return self.saved
 
-    def write_model_and_plots(self, weights: dict[str, np.ndarray], step: int, may_skip_plots: bool) -> None:
+    def write_model_and_plots(self, weights: dict[str, np.ndarray], step: int, has_more: bool) -> None:
         try:
             self.export(weights)
         except FileInUse as error:
@@ -185,13 +185,14 @@ class Run:
                 raise FileInUse(f"{error}. All the steps are done: close it, and add --resume to write it") from None
             say(f"{error}. It is left as it was.")
             return
-        if not may_skip_plots or time.perf_counter() > self.plotted + PLOT_SECONDS:
+        if not has_more or time.perf_counter() > self.plotted + PLOT_SECONDS:
             self.draw_plots()
+            if has_more:
+                gc.collect()  # figures are full of cycles, and a step makes too few objects to start the collector
         note_export(self.folder, is_done=True)
 
     def draw_plots(self) -> None:
         from minidl.training import plots  # matplotlib takes a second to import
 
         plots.draw(self.folder, list(routing_layers(self.model)))
-        gc.collect()  # figures are full of cycles, and a step makes too few objects to start the collector
         self.plotted = time.perf_counter()

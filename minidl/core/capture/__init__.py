@@ -4,6 +4,7 @@ A function's first call is a *rehearsal*, which runs in the ordinary way. Its se
 and not run. That call, and the later ones, *replay* the trace, for as long as its *guards* hold.
 
 Read this file, then tracing.py and replay.py. watcher.py finds the Python values to guard, and guards.py tests them.
+outputs.py makes the Tensors that a replay hands out, and memory.py keeps track of them.
 """
 
 import warnings
@@ -14,7 +15,8 @@ from typing import Any
 
 from minidl.core.capture import structure, tracing
 from minidl.core.capture.guards import Rehearsed
-from minidl.core.capture.replay import Memory, Replay
+from minidl.core.capture.memory import Memory
+from minidl.core.capture.replay import Replay
 from minidl.core.capture.watcher import Watcher
 from minidl.core.modes import mode
 from minidl.runtime.errors import CaptureError

@@ -1,97 +1,28 @@
 """A replay: copy the inputs in, run the recorded kernels, and hand out the results."""
 
 import time
-import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from minidl.core.capture import structure
 from minidl.core.capture.guards import Guards
-from minidl.core.function import Function
-from minidl.core.tape import Source
+from minidl.core.capture.leftovers import Leftovers, may_stay
+from minidl.core.capture.memory import Memory
+from minidl.core.capture.outputs import Effect, Lent, Maker, Template, maker_of
 from minidl.runtime.arena import Arena
 from minidl.runtime.array import Array
-from minidl.runtime.borrowed import Borrowed, copy, own_memory
+from minidl.runtime.borrowed import copy, own_memory
 from minidl.runtime.device import get_device, unusable
 from minidl.runtime.memory import Storage, clock
 from minidl.runtime.program import Program
-from minidl.runtime.steps import Ref, Step
+from minidl.runtime.steps import Step
 from minidl.runtime.threads import turn
 from minidl.runtime.trace import Trace
 
 TIME_FOR_CHECKS = 0.01  # the share of the time that may go on tracing again
-
-
-class Output(NamedTuple):
-    """A Tensor that each replay computes."""
-
-    ref: Ref
-    kind: type
-    was_on_tape: bool
-
-
-class Template(NamedTuple):
-    """A value to build after each replay."""
-
-    structure: structure.Structure
-    outputs: list[Any]
-
-
-class Effect(NamedTuple):
-    """An assignment that the function makes, as backward does to each weight's `grad`."""
-
-    write: Callable[[Any], Any]
-    template: Template
-    is_at_home: bool  # the new value is in the old one's memory
-    is_spent: bool  # nothing reads the old value
-    blank: Any  # what the place holds while the kernels run, if so
-
-
-class Replayed(Function):
-    """Stands for a tape that existed only while tracing."""
-
-    def __init__(self, shape: Any, dtype: Any, device: Any) -> None:
-        self.sources, self.outputs, self.sequence = [], [(shape, dtype, device)], next(clock)
-
-    def pass_back(self, grads: Any) -> Any:
-        raise RuntimeError(
-            "backward: this was computed inside a captured function, which keeps no tape. Call backward inside it too"
-        )
-
-
-class Memory:
-    """What the replays of one function share. Only one runs at a time, so they can all work in the same blocks."""
-
-    def __init__(self) -> None:
-        self.arenas: dict[Any, Arena] = {}
-        self.loaded: weakref.WeakSet[Replay] = weakref.WeakSet()  # the replays that have addresses in those
-        self.lent: list[weakref.ref[Borrowed]] = []  # the outputs that the last replay handed out
-
-    def arena_for(self, program: Program) -> Arena:
-        if program.device in self.arenas and self.arenas[program.device].size < program.lifetimes.peak():
-            self.release()
-        if program.device not in self.arenas:
-            self.arenas[program.device] = Arena(program.device, program.lifetimes)
-        return self.arenas[program.device]
-
-    def release(self) -> None:
-        """Give it all back to the pool. Each replay is recorded again when it is next needed."""
-        with turn:
-            self.take_back(list(self.lent))
-            for replay in list(self.loaded):
-                replay.unload()
-                self.loaded.remove(replay)
-            self.arenas = {}
-
-    def take_back(self, lent: list[weakref.ref[Borrowed]]) -> None:
-        """Whatever is still in use gets a copy."""
-        for reference in lent:
-            if (borrowed := reference()) is not None:
-                own_memory(borrowed)
-        taken = set(map(id, lent))
-        self.lent = [reference for reference in self.lent if id(reference) not in taken]
 
 
 class Replay:
@@ -115,6 +46,7 @@ class Replay:
         self.output_slots: set[int] = set()
         self.arena: Arena | None = None  # while it is loaded
         self.outputs: dict[int, Array] = {}  # likewise
+        self.makers: dict[int, Maker] = {}  # likewise, by their template's id
         self.calls, self.next_check = 1, 0.0
 
     # Checking it against a later trace
@@ -122,7 +54,7 @@ class Replay:
     @property
     def signature(self) -> Any:
         slots = [slot if isinstance(slot, int) else None for slot in self.inputs]
-        return self.steps[len(self.asked_for) :], slots, self.result, [effect[1:] for effect in self.effects]
+        return self.steps[len(self.asked_for) :], slots, self.result, [effect[2:] for effect in self.effects]
 
     def agrees_with(self, earlier: "Replay") -> bool:
         shared = self.fixed.keys() & earlier.fixed.keys()
@@ -141,29 +73,32 @@ class Replay:
     # Building it
 
     def build(self, trace: Trace, strays: dict[int, Storage]) -> None:
-        templates = [self.result, *(effect.template for effect in self.effects)]
-        wanted = {x.ref.slot for template in templates for x in template.outputs if isinstance(x, Output)}
+        self.templates = [self.result, *(effect.template for effect in self.effects)]
+        wanted = set().union(*(template.slots for template in self.templates))
         slots = {slot for slot in self.inputs if isinstance(slot, int)}
         trace.device = trace.device or get_device("cpu")
         with turn:
-            self.drop_spent_values()
+            self.drop_spent_values(self.effects)
             for storage in self.fixed.values():
                 own_memory(storage)
             self.program = Program(trace, slots, (wanted | strays.keys()) - slots)
         self.output_slots = wanted | slots | strays.keys()
         self.effects_at_home = [effect for effect in self.effects if effect.is_at_home]
-        self.other_effects = [effect for effect in self.effects if not effect.is_at_home]
+        self.staying = may_stay(self.effects, self.result)
+        self.other_effects = [effect for effect in self.effects if not (effect.is_at_home or effect in self.staying)]
 
     def load(self) -> None:
-        self.drop_spent_values()
+        self.drop_spent_values(self.effects)
         arena = self.memory.arena_for(self.program)
         self.memory.loaded.add(self)
         self.program.load(arena)
         self.outputs = {slot: self.program.flat(slot) for slot in self.output_slots}
+        lend = partial(self.memory.lend, arena)
+        self.makers = {id(template): maker_of(template, self.outputs, lend) for template in self.templates}
         self.arena = arena
 
     def unload(self) -> None:
-        self.arena, self.outputs = None, {}
+        self.arena, self.outputs, self.makers = None, {}, {}
         self.program.unload()
 
     # Running it
@@ -191,34 +126,43 @@ class Replay:
             return False
         return self.written_fixed.isdisjoint(storages.values())
 
-    def drop_spent_values(self) -> None:
-        for effect in self.effects:
+    def drop_spent_values(self, effects: list[Effect]) -> None:
+        for effect in effects:
             if effect.is_spent:
                 effect.write(effect.blank)
 
     def run(self, inputs: list[Any], strays: dict[int, Storage] | None = None) -> Any:
         """`strays` are Tensors that the function left somewhere while it was traced, and that still need values."""
-        lent: dict[int, Borrowed] = {}
+        lent: Lent = {}
         with turn:
             if self.arena is None:
                 self.load()
             to_copy_back = self.copy_in(inputs)
             # Let go of the old values first, so that one is copied away only if the user has kept it.
             del inputs[self.arguments :]
-            self.drop_spent_values()
+            self.drop_spent_values(self.other_effects)
+            if not (can_stay := self.memory.has_untouched(self.staying)):
+                self.drop_spent_values(self.staying)
+                self.memory.let_go()
             earlier = list(self.memory.lent)
             self.assign(self.effects_at_home, inputs, lent)
             self.memory.take_back(earlier)
 
-            self.program.run()
+            try:
+                self.program.run()
+            except BaseException:
+                self.drop_spent_values(self.staying)  # they are half written
+                raise
 
             for array, slot in to_copy_back:
                 copy(array, self.outputs[slot])
                 array.storage.version = next(clock)
             for slot, storage in strays.items() if strays else ():
                 give_values(storage, self.outputs[slot])
+            if self.staying and not can_stay:
+                self.memory.hold_on(Leftovers(self.staying, self.assign(self.staying, inputs, lent)))
             self.assign(self.other_effects, inputs, lent)
-            return self.make(self.result, inputs, lent)
+            return self.makers[id(self.result)](inputs, lent)
 
     def copy_in(self, inputs: list[Any]) -> list[tuple[Array, int]]:
         """Returns the inputs that the function writes into."""
@@ -238,27 +182,11 @@ class Replay:
                     written.append((array, slot))
         return written
 
-    def assign(self, effects: list[Effect], inputs: list[Any], lent: dict[int, Borrowed]) -> None:
-        for effect in effects:
-            effect.write(self.make(effect.template, inputs, lent))
-
-    def make(self, template: Template, inputs: list[Any], lent: dict[int, Borrowed]) -> Any:
-        leaves = []
-        for output in template.outputs:
-            if type(output) is not Output:
-                leaves.append(inputs[output] if type(output) is int else output.value)
-                continue
-            (slot, shape, dtype), kind, was_on_tape = output
-            original = self.outputs[slot]
-            if slot not in lent:
-                lent[slot] = Borrowed(original, self.arena)
-                self.memory.lent.append(weakref.ref(lent[slot]))
-            tensor: Any = object.__new__(kind)
-            tensor.array = Array(shape, dtype, original.device, lent[slot])
-            if was_on_tape:
-                tensor.source = Source(Replayed(shape, dtype, original.device), 0)
-            leaves.append(tensor)
-        return structure.rebuild(template.structure, iter(leaves))
+    def assign(self, effects: list[Effect], inputs: list[Any], lent: Lent) -> list[Any]:
+        values = [self.makers[id(effect.template)](inputs, lent) for effect in effects]
+        for effect, value in zip(effects, values, strict=True):
+            effect.write(value)
+        return values
 
 
 def give_values(storage: Storage, original: Array) -> None:

@@ -11,7 +11,9 @@ import numpy as np
 from minidl.core import history
 from minidl.core.capture import guards, structure
 from minidl.core.capture.live import LiveArray
-from minidl.core.capture.replay import Effect, Memory, Output, Replay, Template
+from minidl.core.capture.memory import Memory
+from minidl.core.capture.outputs import Effect, Output, Template
+from minidl.core.capture.replay import Replay
 from minidl.core.capture.watcher import MISSING, Place, Watcher
 from minidl.core.tensor import Tensor
 from minidl.ops.toolkit import compute, flat, formulas, kernels, run
@@ -228,11 +230,11 @@ class Tracing:
 
     def effect(self, place: Place) -> Effect:
         template = self.template(place.now())
-        slots = [output.ref.slot for output in template.outputs if isinstance(output, Output)]
-        is_at_home = bool(slots) and all(slot in self.input_slots for slot in slots)
+        is_at_home = bool(template.slots) and template.slots <= self.input_slots
         old = structure.tensors_in(place.before)
         is_spent = bool(old) and all(self.slot_of(tensor) is None for tensor in old)
-        return Effect(place.write, template, is_at_home, is_spent, () if isinstance(place.before, tuple) else None)
+        blank = () if isinstance(place.before, tuple) else None
+        return Effect(place.read, place.write, template, is_at_home, is_spent, blank)
 
     def template(self, value: Any) -> Template:
         leaves: list[Any] = []
