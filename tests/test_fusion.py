@@ -8,7 +8,8 @@ import pytest
 import minidl
 from minidl import layers, models, ops, optim
 from minidl.cuda import fused
-from minidl.runtime.fusion import gathering
+from minidl.runtime.device import get_device
+from minidl.runtime.fusion import gathering, rewrites
 from minidl.training.recipes import RECIPES, make_optimizer
 
 SIZES = dict(vocabulary=24, width=16, layers=1, heads=2, kv_heads=1, head_size=16, experts=3, hidden=8)
@@ -100,6 +101,31 @@ def test_the_gpus_compiler_keeps_them_too(options, precision, device):
     if device != "cuda":
         pytest.skip("needs --device cuda")
     assert compare(training("cuda", precision, **options), calls=3)["run_chain"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("width", [7, 48, 200, 1040, rewrites.WIDEST_NORM, rewrites.WIDEST_NORM + 16])
+def test_norms_of_any_width_keep_their_bits(width, dtype, gpu):
+    rows = 2 * get_device(gpu).sm_count + 1  # with fewer, each row would get a larger group of threads
+
+    @minidl.autocast(dtype)
+    def function(x, y, weight):
+        x, weight = x.detach(), weight.detach()
+        x.requires_grad = weight.requires_grad = True
+        total = x + y
+        normed = ops.rms_norm(total, weight)
+        head = ops.rms_norm(x, weight).reshape(1, rows, 1, width)
+        turned = ops.rope(head) if width % 2 == 0 else head
+        (total + normed + turned.reshape(rows, width)).backward(y)
+        return normed, turned, x.grad, weight.grad
+
+    def arguments(_):
+        x, y = (minidl.randn(rows, width, device=gpu).astype(dtype) for _ in range(2))
+        return x, y, minidl.randn(width, device=gpu)
+
+    found, fits = compare(lambda: (function, arguments)), width <= rewrites.WIDEST_NORM
+    assert bool(found["add_and_norm"]) == bool(found["norm_backward_and_add"]) == fits
+    assert found["norm_and_rope"] == found["norm_and_rope_backward"] == (fits and width % 16 == 0)
 
 
 def test_a_learners_own_norm_takes_effect(gpu):

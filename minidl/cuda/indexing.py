@@ -90,22 +90,21 @@ def make_add_rows(dtype: type, vector: int) -> tuple[Kernel, Kernel]:
     def add_bundles_kernel(
         bundles: DeviceArray, rows: DeviceArray, ids: DeviceArray, order: DeviceArray, size: int
     ) -> None:
-        bundle = my_row()
+        bundle, column = divide(cuda.grid(1) * vector, rows.shape[1])
         start = bundle * size
         if bundle >= len(bundles) or ids[start] != ids[start + size - 1]:
             return
         totals = cuda.local.array(vector, dtype)
-        for column in my_columns(rows.shape[1], vector):
-            for j in range(vector):
-                totals[j] = 0
-            add_run(totals, rows, order, range(start, start + size), column)
-            store_vector(bundles, (bundle, column), totals, vector)
+        for j in range(vector):
+            totals[j] = 0
+        add_run(totals, rows, order, range(start, start + size), column)
+        store_vector(bundles, (bundle, column), totals, vector)
 
     @cuda.jit
     def add_rows_kernel(
         table: DeviceArray, bundles: DeviceArray, rows: DeviceArray, ids: DeviceArray, order: DeviceArray, size: int
     ) -> None:
-        row = my_row()
+        row, column = divide(cuda.grid(1) * vector, table.shape[1])
         if row >= len(table):
             return
         start, end = first_at_least(ids, row), first_at_least(ids, row + 1)
@@ -113,13 +112,12 @@ def make_add_rows(dtype: type, vector: int) -> tuple[Kernel, Kernel]:
         first, last = divide(start + size - 1, size)[0], divide(end, size)[0]
         head_end = min(first * size, end)
         totals = cuda.local.array(vector, dtype)
-        for column in my_columns(table.shape[1], vector):
-            for j in range(vector):
-                totals[j] = 0
-            add_run(totals, rows, order, range(start, head_end), column)
-            add_run(totals, bundles, None, range(first, last), column)
-            add_run(totals, rows, order, range(max(last * size, head_end), end), column)
-            store_vector(table, (row, column), totals, vector)
+        for j in range(vector):
+            totals[j] = 0
+        add_run(totals, rows, order, range(start, head_end), column)
+        add_run(totals, bundles, None, range(first, last), column)
+        add_run(totals, rows, order, range(max(last * size, head_end), end), column)
+        store_vector(table, (row, column), totals, vector)
 
     return add_bundles_kernel, add_rows_kernel
 
@@ -127,8 +125,8 @@ def make_add_rows(dtype: type, vector: int) -> tuple[Kernel, Kernel]:
 def add_rows(table: Array, rows: Array, ids: Array) -> None:
     """Sort the ids, so that each row of the table has one run of rows to add up.
 
-    A common token's run would keep one group of threads busy long after the rest had finished. So the sorted rows are
-    cut into bundles, and every bundle that has a single id is added up beforehand, by a group of its own.
+    A thread finds one vector of the table. A common token's run would keep its threads busy long after the rest had
+    finished. So the sorted rows are cut into bundles, and every bundle that has a single id is added up beforehand.
     """
     count, width = rows.shape
     sorted_ids, order = scratch(table, count, dtype=INT64), scratch(table, count, dtype=INT64)
@@ -137,8 +135,9 @@ def add_rows(table: Array, rows: Array, ids: Array) -> None:
     bundles = scratch(table, count // size, width, dtype=WIDE[table.dtype])
     vector = vector_length(width, bundles)
     bundles_kernel, rows_kernel = make_add_rows(number_type(table), vector)
-    launch_per_row(bundles_kernel, count // size, width // vector, bundles, rows, sorted_ids, order, size)
-    launch_per_row(rows_kernel, table.shape[0], width // vector, table, bundles, rows, sorted_ids, order, size)
+    args = bundles, rows, sorted_ids, order, size
+    table.device.launch(bundles_kernel, blocks_for(bundles.size // vector), THREADS, *args)
+    table.device.launch(rows_kernel, blocks_for(table.size // vector), THREADS, table, *args)
 
 
 @cuda.jit

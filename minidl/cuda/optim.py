@@ -123,22 +123,27 @@ def adamw_kernel(
     """`clipping` is None, or the factor of a `scale_all` that capture has fused with this."""
     scale, factor = grad_scale[0], ONE if clipping is None else clipping[0]
     which, start = my_chunk(ends)
-    weight, means_now, squares_now, grad_now = weights[which], means[which], squares[which], grads[which]
+    value, grad = cuda.local.array(PER_THREAD, np.float32), cuda.local.array(PER_THREAD, np.float32)
+    mean, square = cuda.local.array(PER_THREAD, np.float32), cuda.local.array(PER_THREAD, np.float32)
+    load_chunk(value, weights[which], start)
+    load_chunk(grad, grads[which], start)
+    load_chunk(mean, means[which], start)
+    load_chunk(square, squares[which], start)
+    if factor != ONE:
+        store_chunk(grads[which], start, grad, factor)
+    if math.isnan(scale):
+        return
     row = first + which
     decay, mean_rate, square_rate = settings[row, 0], settings[row, 1], settings[row, 2]
     step_size, correction, eps = settings[row, 3], settings[row, 4], settings[row, 5]
-    for i in range(start, min(start + CHUNK, len(weight)), THREADS):
-        value, mean, square = load(weight, i), load(means_now, i), load(squares_now, i)
-        grad = load(grad_now, i) * factor
-        if factor != ONE:
-            store(grad_now, i, grad)
-        if not math.isnan(scale):
-            grad *= scale
-            mean += mean_rate * (grad - mean)
-            square += square_rate * (grad * grad - square)
-            store(means_now, i, mean)
-            store(squares_now, i, square)
-            store(weight, i, value * decay - step_size * mean / (math.sqrt(square) * correction + eps))
+    for i in range(PER_THREAD):
+        scaled = grad[i] * factor * scale
+        mean[i] += mean_rate * (scaled - mean[i])
+        square[i] += square_rate * (scaled * scaled - square[i])
+        value[i] = value[i] * decay - step_size * mean[i] / (math.sqrt(square[i]) * correction + eps)
+    store_chunk(means[which], start, mean, ONE)
+    store_chunk(squares[which], start, square, ONE)
+    store_chunk(weights[which], start, value, ONE)
 
 
 def clip_and_adamw(

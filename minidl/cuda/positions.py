@@ -12,11 +12,9 @@ from minidl.runtime.array import Array
 
 
 @device_function
-def position_of(row: int, past: DeviceArray, length: int, heads: int, positions: int) -> int:
-    """Which of the tables' positions belongs to this row of (B * T * H, D)."""
-    position = divide(divide(row, heads)[0], length)[1]
-    if past is not None:
-        position += past[0]
+def position_of(token: int, past: DeviceArray, positions: int) -> int:
+    """Which of the tables' positions belongs to this token of a sequence."""
+    position = token if past is None else token + past[0]
     return min(max(position, 0), positions - 1)
 
 
@@ -31,7 +29,7 @@ def make_rope(vector: int) -> Kernel:
         row, half = my_row(), cos.shape[1]
         if row >= len(x):
             return
-        position = position_of(row, past, length, heads, len(cos))
+        position = position_of(divide(divide(row, heads)[0], length)[1], past, len(cos))
         new_firsts, new_seconds = cuda.local.array(vector, np.float32), cuda.local.array(vector, np.float32)
         for column in my_columns(half, vector):
             firsts, seconds = load_vector(x, (row, column), vector), load_vector(x, (row, half + column), vector)

@@ -40,6 +40,22 @@ def count_digits_kernel(counts: DeviceArray, keys: DeviceArray, chunk: int, low:
         counts[cuda.blockIdx.x, thread] = tally[thread]
 
 
+@device_function
+def sum_of_earlier_threads(value: int) -> int:
+    """An exclusive prefix sum over the block. Each step doubles how far back in its warp a lane has seen."""
+    warp, lane, total = cuda.threadIdx.x // WARP, cuda.threadIdx.x % WARP, value
+    for step in range(5):
+        earlier = cuda.shfl_up_sync(ALL_LANES, total, 1 << step)
+        total += earlier if lane >= 1 << step else 0
+    of_warps = cuda.shared.array(WARPS, np.int32)
+    if lane == WARP - 1:
+        of_warps[warp] = total
+    cuda.syncthreads()
+    for other in range(warp):
+        total += of_warps[other]
+    return total - value
+
+
 @cuda.jit
 def place_keys_kernel(
     new_keys: DeviceArray, new_order: DeviceArray, keys: DeviceArray, order: DeviceArray,
@@ -47,7 +63,6 @@ def place_keys_kernel(
 ) -> None:  # fmt: skip
     thread, (chunks, digits) = cuda.threadIdx.x, counts.shape
     warp, lane = thread // WARP, thread % WARP
-    totals = cuda.shared.array(BLOCK, np.int32)
     places = cuda.shared.array((WARPS, BLOCK), np.int32)
 
     # Thread d looks after digit d, and works out where this chunk's next key with that digit will go.
@@ -57,10 +72,7 @@ def place_keys_kernel(
             count = counts[other, thread]
             total += count
             next_place += count if other < cuda.blockIdx.x else 0
-    totals[thread] = total
-    cuda.syncthreads()
-    for lower in range(thread if thread < digits else 0):
-        next_place += totals[lower]
+    next_place += sum_of_earlier_threads(total)
 
     start = cuda.blockIdx.x * chunk
     for first in range(start, min(start + chunk, len(keys)), BLOCK):

@@ -9,31 +9,27 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from minidl.cuda.common import (
-    ONE,
-    ZERO,
-    DeviceArray,
-    Kernel,
-    Real,
-    device_function,
-    divide,
-    make_rounded,
-    vector_length,
-)
-from minidl.cuda.fused.norms import Access, inverse_rms, launch_backward, make_backward
+from minidl.cuda.common import ONE, ZERO, DeviceArray, Kernel, Real, device_function, divide_small, make_rounded
+from minidl.cuda.fused.norms import launch_backward, make_backward, make_inverse_rms
+from minidl.cuda.fused.shares import Access, make_load_share, make_store_share, plan_share
 from minidl.cuda.positions import position_of
-from minidl.cuda.ptx import load_vector, store_vector
-from minidl.cuda.rows import launch_per_row, my_columns, my_row
+from minidl.cuda.rows import MAX_GROUP_SIZE, launch_per_row, my_row
 from minidl.runtime.array import Array
 
-Heads = tuple[Any, int, int]  # an array (tokens, heads, D), the first of the heads that are ours, and how many are
-Angles = tuple[Any, ...]  # cos, sin, past, the tokens in a sequence, and the heads of a token
+Heads = tuple[Any, int, int, int]  # every head's row, a token's heads, the first that is ours, and how many are
+Angles = tuple[Any, ...]  # cos, sin, past, the tokens in a sequence, and how many of a token's heads are ours
+
+
+def ours(heads: Array, first: int, count: int) -> Heads:
+    tokens, every, width = heads.shape
+    return heads.reshape(tokens * every, width), every, first, count
 
 
 @device_function
-def index_in(heads: Heads, row: int, column: int) -> tuple[int, int, int]:
-    token, head = divide(row, heads[2])
-    return token, heads[1] + head, column
+def row_in(heads: Heads, row: int) -> int:
+    _, every, first, count = heads
+    token, head = divide_small(row, count)
+    return token * every + first + head
 
 
 @device_function
@@ -41,48 +37,55 @@ def partner_of(column: int, width: int) -> int:
     return column + width // 2 if column < width // 2 else column - width // 2
 
 
+@device_function
+def pair_of(column: int, width: int) -> int:
+    """A column and its partner turn by the same angle."""
+    return column if column < width // 2 else column - width // 2
+
+
 @cache
-def make_turn(vector: int) -> Access:
+def make_turn(vector: int, count: int) -> Access:
+    size, load_angles = vector * count, make_load_share(vector, count, pair_of)
+
     @device_function
-    def turn(values: DeviceArray, partners: Any, angles: Angles, row: int, column: int, direction: Real) -> None:
+    def turn(values: DeviceArray, partners: DeviceArray, angles: Angles, row: int, direction: Real) -> None:
         cos, sin, past, length, heads = angles
-        half = cos.shape[1]
-        at = position_of(row, past, length, heads, len(cos)), column if column < half else column - half
-        cosines, sines = load_vector(cos, at, vector), load_vector(sin, at, vector)
-        sign = -direction if column < half else direction
-        for i in range(vector):
+        token, half = divide_small(divide_small(row, heads)[0], length)[1], cos.shape[1]
+        position = position_of(token, past, len(cos))
+        cosines, sines = cuda.local.array(size, np.float32), cuda.local.array(size, np.float32)
+        load_angles(cosines, cos, position, 2 * half)
+        load_angles(sines, sin, position, 2 * half)
+        for i in range(size):
+            column = (i // vector * cuda.blockDim.x + cuda.threadIdx.x) * vector
+            sign = -direction if column < half else direction
             values[i] = values[i] * cosines[i] + partners[i] * (sign * sines[i])
 
     return turn
 
 
 @cache
-def make_norm_and_rope(vector: int, dtype: np.dtype) -> Kernel:
-    rounded, turn = make_rounded(dtype), make_turn(vector)
+def make_norm_and_rope(vector: int, count: int, dtype: np.dtype) -> Kernel:
+    size, load_share, store_share = vector * count, make_load_share(vector, count), make_store_share(vector, count)
+    load_partners, inverse_rms = make_load_share(vector, count, partner_of), make_inverse_rms(size)
+    rounded, turn = make_rounded(dtype), make_turn(vector, count)
 
-    @device_function
-    def normalise(values: DeviceArray, heads: Heads, weight: DeviceArray, row: int, column: int, scale: Real) -> None:
-        xs, weights = load_vector(heads[0], index_in(heads, row, column), vector), load_vector(weight, column, vector)
-        for i in range(vector):
-            values[i] = rounded(xs[i] * scale * weights[i] + ZERO)  # ZERO is the plain kernel's bias
-
-    @cuda.jit
+    @cuda.jit(launch_bounds=MAX_GROUP_SIZE)
     def norm_and_rope_kernel(out: DeviceArray, heads: Heads, weight: DeviceArray, eps: Real, angles: Angles) -> None:
         row, (rows, width) = my_row(), out.shape
         if row >= rows:
             return
-        squares = ZERO
-        for column in my_columns(width, vector):
-            xs = load_vector(heads[0], index_in(heads, row, column), vector)
-            for i in range(vector):
-                squares += xs[i] * xs[i]
-        scale = inverse_rms(squares, width, eps)
-        values, partners = cuda.local.array(vector, np.float32), cuda.local.array(vector, np.float32)
-        for column in my_columns(width, vector):
-            normalise(values, heads, weight, row, column, scale)
-            normalise(partners, heads, weight, row, partner_of(column, width), scale)
-            turn(values, partners, angles, row, column, ONE)
-            store_vector(out, (row, column), values, vector)
+        values, partners = cuda.local.array(size, np.float32), cuda.local.array(size, np.float32)
+        weights, their_weights = cuda.local.array(size, np.float32), cuda.local.array(size, np.float32)
+        load_share(values, heads[0], row_in(heads, row), width)
+        load_partners(partners, heads[0], row_in(heads, row), width)
+        load_share(weights, weight, 0, width)
+        load_partners(their_weights, weight, 0, width)
+        scale = inverse_rms(values, width, eps)
+        for i in range(size):
+            values[i] = rounded(values[i] * scale * weights[i] + ZERO)  # ZERO is the plain kernel's bias
+            partners[i] = rounded(partners[i] * scale * their_weights[i] + ZERO)
+        turn(values, partners, angles, row, ONE)
+        store_share(out, row, values)
 
     return norm_and_rope_kernel
 
@@ -90,42 +93,47 @@ def make_norm_and_rope(vector: int, dtype: np.dtype) -> Kernel:
 def norm_and_rope(
     out: Array, heads: Array, first: int, weight: Array, eps: float, cos: Array, sin: Array, past: Array | None
 ) -> None:
-    batch, length, count, width = out.shape
-    rows, vector = batch * length * count, vector_length(width, out)
-    args = (heads, first, count), weight, np.float32(eps), (cos, sin, past, length, count)
-    launch_per_row(make_norm_and_rope(vector, out.dtype), rows, width // vector, out.reshape(rows, width), *args)
+    B, T, H, D = out.shape
+    rows = B * T * H
+    vector, count = plan_share(rows, D, out)
+    args = out.reshape(rows, D), ours(heads, first, H), weight.reshape(1, D), np.float32(eps), (cos, sin, past, T, H)
+    launch_per_row(make_norm_and_rope(vector, count, out.dtype), rows, D // vector, *args)
 
 
 @cache
-def make_norm_and_rope_backward(vector: int, dtype: np.dtype) -> Kernel:
-    rounded, turn = make_rounded(dtype), make_turn(vector)
+def make_norm_and_rope_backward(vector: int, count: int, dtype: np.dtype) -> Kernel:
+    size, load_share, store_share = vector * count, make_load_share(vector, count), make_store_share(vector, count)
+    load_partners = make_load_share(vector, count, partner_of)
+    rounded, turn = make_rounded(dtype), make_turn(vector, count)
 
     @device_function
-    def read_turned_back(source: tuple[DeviceArray, Angles], row: int, column: int, values: DeviceArray) -> None:
+    def read_turned_back(values: DeviceArray, source: tuple[DeviceArray, Angles], row: int, width: int) -> None:
         dy, angles = source
-        store_vector(values, 0, load_vector(dy, (row, column), vector), vector)
-        partners = load_vector(dy, (row, partner_of(column, dy.shape[1])), vector)
-        turn(values, partners, angles, row, column, -ONE)
-        for i in range(vector):
+        partners = cuda.local.array(size, np.float32)
+        load_share(values, dy, row, width)
+        load_partners(partners, dy, row, width)
+        turn(values, partners, angles, row, -ONE)
+        for i in range(size):
             values[i] = rounded(values[i])
 
     @device_function
-    def read_head(heads: Heads, row: int, column: int, values: DeviceArray) -> None:
-        store_vector(values, 0, load_vector(heads[0], index_in(heads, row, column), vector), vector)
+    def read_head(values: DeviceArray, heads: Heads, row: int, width: int) -> None:
+        load_share(values, heads[0], row_in(heads, row), width)
 
     @device_function
-    def write_head(heads: Heads, row: int, column: int, values: DeviceArray) -> None:
-        store_vector(heads[0], index_in(heads, row, column), values, vector)
+    def write_head(heads: Heads, row: int, values: DeviceArray) -> None:
+        store_share(heads[0], row_in(heads, row), values)
 
-    return make_backward(vector, read_turned_back, read_head, write_head)
+    return make_backward(vector, count, read_turned_back, read_head, write_head)
 
 
 def norm_and_rope_backward(
     dheads: Array, dweight: Array, dy: Array, heads: Array, first: int, weight: Array, eps: float,
     cos: Array, sin: Array, past: Array | None,
 ) -> None:  # fmt: skip
-    batch, length, count, width = dy.shape
-    rows, vector = batch * length * count, vector_length(width, dy)
-    source = dy.reshape(rows, width), (cos, sin, past, length, count)
-    kernel = make_norm_and_rope_backward(vector, dy.dtype)
-    launch_backward(kernel, vector, rows, dweight, (dheads, first, count), source, (heads, first, count), weight, eps)
+    B, T, H, D = dy.shape
+    rows = B * T * H
+    vector, count = plan_share(rows, D, dy)
+    source = dy.reshape(rows, D), (cos, sin, past, T, H)
+    kernel = make_norm_and_rope_backward(vector, count, dy.dtype)
+    launch_backward(kernel, vector, rows, dweight, ours(dheads, first, H), source, ours(heads, first, H), weight, eps)

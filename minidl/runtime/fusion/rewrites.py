@@ -14,6 +14,7 @@ from minidl.runtime.steps import Ref
 from minidl.runtime.strides import Window, copy_plan, whole
 
 SMALL_WEIGHT = 1 << 21  # elements. Rounding a larger one takes longer than launching a kernel for it
+WIDEST_NORM = 8192  # the fused norms keep a row in registers
 
 
 def terms_of(graph: Graph, total: Ref) -> tuple[Node, Ref, Ref] | None:
@@ -35,7 +36,7 @@ def mixture_in(graph: Graph, y: Ref, reader: Node) -> Node | None:
 def residual_with_norm(graph: Graph, norm: Node) -> None:
     """x = x + y, then rms_norm(x)."""
     out, total, weight, eps = norm.args
-    if terms := terms_of(graph, total):
+    if weight.size <= WIDEST_NORM and (terms := terms_of(graph, total)):
         add, x, y = terms
         graph.replace([add, norm], fused.add_and_norm, total, out, x, y, None, None, weight, eps)
 
@@ -75,7 +76,7 @@ def residual_with_norm_backward(graph: Graph, norm: Node) -> None:
         if convert.args[0].dtype in HALVES and graph.is_value(convert.args[0]):
             totals.append(convert.args[0].reshape(*dx.shape))
             nodes.append(convert)
-    if len(nodes) > 1 and dx.dtype == x.dtype and graph.is_value(totals[0]):
+    if len(nodes) > 1 and dx.dtype == x.dtype and graph.is_value(totals[0]) and weight.size <= WIDEST_NORM:
         graph.replace(nodes, fused.norm_backward_and_add, totals, dweight, dy, more, slots, residual, x, weight, eps)
 
 
@@ -97,7 +98,8 @@ def heads_in(graph: Graph, x: Ref, shape: tuple[int, ...]) -> tuple[Ref, int]:
 
 
 def are_whole_heads(turned: Ref, *rows: Ref) -> bool:
-    return turned.shape[3] % 16 == 0 and all(x.shape[1] == turned.shape[3] and x.dtype == turned.dtype for x in rows)
+    size = turned.shape[3]
+    return size % 16 == 0 and size <= WIDEST_NORM and all(x.shape[1] == size and x.dtype == turned.dtype for x in rows)
 
 
 def heads(graph: Graph, rope: Node) -> None:
