@@ -77,6 +77,13 @@ def take_rows(out: Array, table: Array, ids: Array) -> None:
     launch_per_row(make_take_rows(number_type(out), vector), rows, width // vector, out, table, ids)
 
 
+@cuda.jit
+def find_runs_kernel(starts: DeviceArray, sorted_ids: DeviceArray) -> None:
+    i = cuda.grid(1)
+    if i < len(starts):
+        starts[i] = first_at_least(sorted_ids, i)
+
+
 @cache
 def make_add_rows(dtype: type, vector: int) -> tuple[Kernel, Kernel]:
     @device_function
@@ -102,12 +109,12 @@ def make_add_rows(dtype: type, vector: int) -> tuple[Kernel, Kernel]:
 
     @cuda.jit
     def add_rows_kernel(
-        table: DeviceArray, bundles: DeviceArray, rows: DeviceArray, ids: DeviceArray, order: DeviceArray, size: int
+        table: DeviceArray, bundles: DeviceArray, rows: DeviceArray, starts: DeviceArray, order: DeviceArray, size: int
     ) -> None:
         row, column = divide(cuda.grid(1) * vector, table.shape[1])
         if row >= len(table):
             return
-        start, end = first_at_least(ids, row), first_at_least(ids, row + 1)
+        start, end = starts[row], starts[row + 1]
         # The run is some single rows, then the bundles from `first` up to `last`, then some more single rows.
         first, last = divide(start + size - 1, size)[0], divide(end, size)[0]
         head_end = min(first * size, end)
@@ -135,9 +142,10 @@ def add_rows(table: Array, rows: Array, ids: Array) -> None:
     bundles = scratch(table, count // size, width, dtype=WIDE[table.dtype])
     vector = vector_length(width, bundles)
     bundles_kernel, rows_kernel = make_add_rows(number_type(table), vector)
-    args = bundles, rows, sorted_ids, order, size
-    table.device.launch(bundles_kernel, blocks_for(bundles.size // vector), THREADS, *args)
-    table.device.launch(rows_kernel, blocks_for(table.size // vector), THREADS, table, *args)
+    starts, launch = scratch(table, table.shape[0] + 1, dtype=INT64), table.device.launch
+    launch(find_runs_kernel, blocks_for(starts.size), THREADS, starts, sorted_ids)
+    launch(bundles_kernel, blocks_for(bundles.size // vector), THREADS, bundles, rows, sorted_ids, order, size)
+    launch(rows_kernel, blocks_for(table.size // vector), THREADS, table, bundles, rows, starts, order, size)
 
 
 @cuda.jit

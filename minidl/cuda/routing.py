@@ -79,9 +79,10 @@ def count_routes_kernel(counts: DeviceArray, choices: DeviceArray) -> None:
     if expert >= len(counts):
         return
     count = 0
-    for first in my_columns(len(choices), 8):  # eight loads wait for the memory together
-        for i in range(8):
-            choice = load(choices, first + i) if first + i < len(choices) else -1
+    for first in range(cuda.threadIdx.x, len(choices), 8 * cuda.blockDim.x):
+        for i in range(8):  # these loads wait for the memory together
+            route = first + i * cuda.blockDim.x
+            choice = load(choices, route) if route < len(choices) else -1
             count += 1 if choice == expert else 0
     count = group_count(count)
     if cuda.threadIdx.x == 0:

@@ -17,8 +17,6 @@ REASONS = {
         "register_matmul: row >= row_end",
         "tensor_matmul: row >= row_end",
         "find_tile: splits > 1",
-        "fused_norm_backward: width > cuda.blockDim.x * vector",
-        "place_keys_kernel: thread < digits #2",
         "place_keys_kernel: min(start + chunk, len(keys))",
     ],
     "It only saves time: it skips a copy that has its own bounds check, and would write nothing but zeros.": [
