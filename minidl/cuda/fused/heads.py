@@ -11,7 +11,7 @@ from numba import cuda
 
 from minidl.cuda.common import ONE, ZERO, DeviceArray, Kernel, Real, device_function, divide_small, make_rounded
 from minidl.cuda.fused.norms import launch_backward, make_backward, make_inverse_rms
-from minidl.cuda.fused.shares import Access, make_load_share, make_store_share, plan_share
+from minidl.cuda.fused.shares import Access, Share, make_load_share, make_store_share, plan_share
 from minidl.cuda.positions import position_of
 from minidl.cuda.rows import MAX_GROUP_SIZE, launch_per_row, my_row
 from minidl.runtime.array import Array
@@ -44,8 +44,8 @@ def pair_of(column: int, width: int) -> int:
 
 
 @cache
-def make_turn(vector: int, count: int) -> Access:
-    size, load_angles = vector * count, make_load_share(vector, count, pair_of)
+def make_turn(share: Share) -> Access:
+    vector, size, load_angles = share.vector, share.size, make_load_share(share, pair_of)
 
     @device_function
     def turn(values: DeviceArray, partners: DeviceArray, angles: Angles, row: int, direction: Real) -> None:
@@ -64,10 +64,10 @@ def make_turn(vector: int, count: int) -> Access:
 
 
 @cache
-def make_norm_and_rope(vector: int, count: int, dtype: np.dtype) -> Kernel:
-    size, load_share, store_share = vector * count, make_load_share(vector, count), make_store_share(vector, count)
-    load_partners, inverse_rms = make_load_share(vector, count, partner_of), make_inverse_rms(size)
-    rounded, turn = make_rounded(dtype), make_turn(vector, count)
+def make_norm_and_rope(share: Share, dtype: np.dtype) -> Kernel:
+    size, load_share, store_share = share.size, make_load_share(share), make_store_share(share)
+    load_partners, inverse_rms = make_load_share(share, partner_of), make_inverse_rms(size)
+    rounded, turn = make_rounded(dtype), make_turn(share)
 
     @cuda.jit(launch_bounds=MAX_GROUP_SIZE)
     def norm_and_rope_kernel(out: DeviceArray, heads: Heads, weight: DeviceArray, eps: Real, angles: Angles) -> None:
@@ -95,16 +95,16 @@ def norm_and_rope(
 ) -> None:
     B, T, H, D = out.shape
     rows = B * T * H
-    vector, count = plan_share(rows, D, out)
+    share = plan_share(rows, D, out)
     args = out.reshape(rows, D), ours(heads, first, H), weight.reshape(1, D), np.float32(eps), (cos, sin, past, T, H)
-    launch_per_row(make_norm_and_rope(vector, count, out.dtype), rows, D // vector, *args)
+    launch_per_row(make_norm_and_rope(share, out.dtype), rows, D // share.vector, *args)
 
 
 @cache
-def make_norm_and_rope_backward(vector: int, count: int, dtype: np.dtype) -> Kernel:
-    size, load_share, store_share = vector * count, make_load_share(vector, count), make_store_share(vector, count)
-    load_partners = make_load_share(vector, count, partner_of)
-    rounded, turn = make_rounded(dtype), make_turn(vector, count)
+def make_norm_and_rope_backward(share: Share, dtype: np.dtype) -> Kernel:
+    size, load_share, store_share = share.size, make_load_share(share), make_store_share(share)
+    load_partners = make_load_share(share, partner_of)
+    rounded, turn = make_rounded(dtype), make_turn(share)
 
     @device_function
     def read_turned_back(values: DeviceArray, source: tuple[DeviceArray, Angles], row: int, width: int) -> None:
@@ -124,7 +124,7 @@ def make_norm_and_rope_backward(vector: int, count: int, dtype: np.dtype) -> Ker
     def write_head(heads: Heads, row: int, values: DeviceArray) -> None:
         store_share(heads[0], row_in(heads, row), values)
 
-    return make_backward(vector, count, read_turned_back, read_head, write_head)
+    return make_backward(share, read_turned_back, read_head, write_head)
 
 
 def norm_and_rope_backward(
@@ -133,7 +133,7 @@ def norm_and_rope_backward(
 ) -> None:  # fmt: skip
     B, T, H, D = dy.shape
     rows = B * T * H
-    vector, count = plan_share(rows, D, dy)
+    share = plan_share(rows, D, dy)
     source = dy.reshape(rows, D), (cos, sin, past, T, H)
-    kernel = make_norm_and_rope_backward(vector, count, dy.dtype)
-    launch_backward(kernel, vector, rows, dweight, ours(dheads, first, H), source, ours(heads, first, H), weight, eps)
+    kernel = make_norm_and_rope_backward(share, dy.dtype)
+    launch_backward(kernel, share, rows, dweight, ours(dheads, first, H), source, ours(heads, first, H), weight, eps)

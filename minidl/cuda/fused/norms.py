@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 
 from minidl.cuda.common import ONE, ZERO, DeviceArray, Kernel, Real, device_function, scratch
-from minidl.cuda.fused.shares import Access, make_load_share
+from minidl.cuda.fused.shares import Access, Share, make_load_share
 from minidl.cuda.norm import make_add_up_rows
 from minidl.cuda.reduce import reduce_sum
 from minidl.cuda.rows import MAX_GROUP_SIZE, group_sum, my_row, plan_groups
@@ -31,9 +31,9 @@ def make_inverse_rms(size: int) -> Any:
     return inverse_rms
 
 
-def make_backward(vector: int, count: int, read_dy: Access, read_x: Access, write_dx: Access) -> Kernel:
-    size = vector * count
-    load_share, inverse_rms = make_load_share(vector, count), make_inverse_rms(size)
+def make_backward(share: Share, read_dy: Access, read_x: Access, write_dx: Access) -> Kernel:
+    vector, vectors, size = share.vector, share.vectors, share.size
+    load_share, inverse_rms = make_load_share(share), make_inverse_rms(size)
     add_up_rows = make_add_up_rows(vector)
 
     @cuda.jit(launch_bounds=MAX_GROUP_SIZE)
@@ -62,7 +62,7 @@ def make_backward(vector: int, count: int, read_dy: Access, read_x: Access, writ
         if my_row() < rows:
             write_dx(dx, row, results)
         terms = cuda.local.array(vector, np.float32)
-        for number in range(count):
+        for number in range(vectors):
             for i in range(vector):
                 terms[i] = dys[number * vector + i]
             add_up_rows(sums, number * cuda.blockDim.x * vector, terms)
@@ -71,9 +71,9 @@ def make_backward(vector: int, count: int, read_dy: Access, read_x: Access, writ
 
 
 def launch_backward(
-    kernel: Kernel, vector: int, rows: int, dweight: Array, dx: Any, dy: Any, x: Any, weight: Array, eps: float
+    kernel: Kernel, share: Share, rows: int, dweight: Array, dx: Any, dy: Any, x: Any, weight: Array, eps: float
 ) -> None:
-    blocks, block = plan_groups(rows, weight.size // vector, weight.device.sm_count)
+    blocks, block = plan_groups(rows, weight.size // share.vector, weight.device.sm_count)
     sums = scratch(weight, blocks, weight.size)
     weight.device.launch(kernel, blocks, block, sums, dx, dy, x, weight.reshape(1, weight.size), rows, np.float32(eps))
     reduce_sum(dweight, sums.reshape(1, *sums.shape))

@@ -8,7 +8,7 @@ from numba import cuda
 
 from minidl.cuda.common import ONE, ZERO, DeviceArray, Kernel, Real, device_function, make_rounded
 from minidl.cuda.fused.norms import launch_backward, make_backward, make_inverse_rms
-from minidl.cuda.fused.shares import Access, make_load_share, make_store_share, plan_share
+from minidl.cuda.fused.shares import Access, Share, make_load_share, make_store_share, plan_share
 from minidl.cuda.ptx import load
 from minidl.cuda.rows import MAX_GROUP_SIZE, launch_per_row, my_row
 from minidl.runtime.array import Array
@@ -17,8 +17,8 @@ Terms = tuple[Any, ...]  # x, y, and then None and None, or the weights and slot
 
 
 @cache
-def make_read_sum(vector: int, count: int, dtype: np.dtype, y_dtype: np.dtype) -> Access:
-    size, load_share = vector * count, make_load_share(vector, count)
+def make_read_sum(share: Share, dtype: np.dtype, y_dtype: np.dtype) -> Access:
+    size, load_share = share.size, make_load_share(share)
     rounded, rounded_as_y = make_rounded(dtype), make_rounded(y_dtype)
 
     @device_function
@@ -50,9 +50,9 @@ def make_read_sum(vector: int, count: int, dtype: np.dtype, y_dtype: np.dtype) -
 
 
 @cache
-def make_add_and_norm(vector: int, count: int, dtype: np.dtype, y_dtype: np.dtype) -> Kernel:
-    size, load_share, store_share = vector * count, make_load_share(vector, count), make_store_share(vector, count)
-    read_sum, inverse_rms = make_read_sum(vector, count, dtype, y_dtype), make_inverse_rms(size)
+def make_add_and_norm(share: Share, dtype: np.dtype, y_dtype: np.dtype) -> Kernel:
+    size, load_share, store_share = share.size, make_load_share(share), make_store_share(share)
+    read_sum, inverse_rms = make_read_sum(share, dtype, y_dtype), make_inverse_rms(size)
 
     @cuda.jit(launch_bounds=MAX_GROUP_SIZE)
     def add_and_norm_kernel(total: DeviceArray, out: DeviceArray, terms: Terms, weight: DeviceArray, eps: Real) -> None:
@@ -75,15 +75,15 @@ def add_and_norm(
     total: Array, out: Array, x: Array, y: Array, mix: Array | None, slots: Array | None, weight: Array, eps: float
 ) -> None:
     rows, width = total.shape
-    vector, count = plan_share(rows, width, out, total)
-    kernel = make_add_and_norm(vector, count, total.dtype, y.dtype)
+    share = plan_share(rows, width, out, total)
+    kernel = make_add_and_norm(share, total.dtype, y.dtype)
     args = total, out, (x, y, mix, slots), weight.reshape(1, width), np.float32(eps)
-    launch_per_row(kernel, rows, width // vector, *args)
+    launch_per_row(kernel, rows, width // share.vector, *args)
 
 
 @cache
-def make_write_totals(vector: int, count: int, dtype: np.dtype) -> Access:
-    size, load_share, store_share = vector * count, make_load_share(vector, count), make_store_share(vector, count)
+def make_write_totals(share: Share, dtype: np.dtype) -> Access:
+    size, load_share, store_share = share.size, make_load_share(share), make_store_share(share)
     rounded = make_rounded(dtype)
 
     @device_function
@@ -107,12 +107,10 @@ def make_write_totals(vector: int, count: int, dtype: np.dtype) -> Access:
 
 
 @cache
-def make_norm_backward_and_add(
-    vector: int, count: int, dtype: np.dtype, sum_dtypes: tuple[np.dtype, np.dtype] | None
-) -> Kernel:
-    load_share = make_load_share(vector, count)
-    read_dy = load_share if sum_dtypes is None else make_read_sum(vector, count, *sum_dtypes)
-    return make_backward(vector, count, read_dy, load_share, make_write_totals(vector, count, dtype))
+def make_norm_backward_and_add(share: Share, dtype: np.dtype, sum_dtypes: tuple[np.dtype, np.dtype] | None) -> Kernel:
+    load_share = make_load_share(share)
+    read_dy = load_share if sum_dtypes is None else make_read_sum(share, *sum_dtypes)
+    return make_backward(share, read_dy, load_share, make_write_totals(share, dtype))
 
 
 def norm_backward_and_add(
@@ -120,8 +118,8 @@ def norm_backward_and_add(
     residual: Array | None, x: Array, weight: Array, eps: float,
 ) -> None:  # fmt: skip
     rows, width = x.shape
-    vector, count = plan_share(rows, width, dy, x)
-    kernel = make_norm_backward_and_add(vector, count, x.dtype, None if more is None else (dy.dtype, more.dtype))
+    share = plan_share(rows, width, dy, x)
+    kernel = make_norm_backward_and_add(share, x.dtype, None if more is None else (dy.dtype, more.dtype))
     target = totals[0], totals[1] if len(totals) > 1 else None, residual
     source = dy if more is None else (dy, more, None, slots)
-    launch_backward(kernel, vector, rows, dweight, target, source, x, weight, eps)
+    launch_backward(kernel, share, rows, dweight, target, source, x, weight, eps)

@@ -7,7 +7,7 @@ A kernel that holds shares states its `launch_bounds`, or it might take more reg
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cuda
 
@@ -20,11 +20,20 @@ from minidl.runtime.array import Array
 Access = Callable[..., None]
 
 
-def plan_share(rows: int, width: int, *arrays: Array) -> tuple[int, int]:
-    """The length of a vector, and how many are in a share. The last may lie past the row's end."""
+class Share(NamedTuple):
+    vector: int  # elements in a vector
+    vectors: int
+    whole: int  # how many of them lie inside the row for every thread: all, or all but the last
+
+    @property
+    def size(self) -> int:
+        return self.vector * self.vectors
+
+
+def plan_share(rows: int, width: int, *arrays: Array) -> Share:
     vector = vector_length(width, *arrays)
     _, (group_size, _) = plan_groups(rows, width // vector, arrays[0].device.sm_count)
-    return vector, ceil_div(width, vector * group_size)
+    return Share(vector, ceil_div(width, vector * group_size), width // (vector * group_size))
 
 
 @device_function
@@ -33,13 +42,15 @@ def same_column(column: int, width: int) -> int:
 
 
 @cache
-def make_load_share(vector: int, count: int, column_for: Any = same_column) -> Access:
+def make_load_share(share: Share, column_for: Any = same_column) -> Access:
+    vector, vectors, whole = share
+
     @device_function
     def load_share(values: DeviceArray, x: DeviceArray, row: int, width: int) -> None:
         """Past the row's end, the values are zeros, which change no sum."""
-        for number in range(count):
+        for number in range(vectors):
             column = (number * cuda.blockDim.x + cuda.threadIdx.x) * vector
-            is_inside = number < count - 1 or column < width
+            is_inside = number < whole or column < width
             loaded = load_vector(x, (row, column_for(column, width) if is_inside else 0), vector)
             for i in range(vector):
                 values[number * vector + i] = loaded[i] if is_inside else ZERO
@@ -48,12 +59,14 @@ def make_load_share(vector: int, count: int, column_for: Any = same_column) -> A
 
 
 @cache
-def make_store_share(vector: int, count: int) -> Access:
+def make_store_share(share: Share) -> Access:
+    vector, vectors, whole = share
+
     @device_function
     def store_share(x: DeviceArray, row: int, values: DeviceArray) -> None:
-        for number in range(count):
+        for number in range(vectors):
             column = (number * cuda.blockDim.x + cuda.threadIdx.x) * vector
-            if number < count - 1 or column < x.shape[1]:
+            if number < whole or column < x.shape[1]:
                 store_vector(x, (row, column), load_vector(values, number * vector, vector), vector)
 
     return store_share
