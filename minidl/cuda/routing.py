@@ -23,7 +23,6 @@ from minidl.cuda.ptx import load, load_vector, store, store_vector
 from minidl.cuda.reduce import outranks
 from minidl.cuda.rows import group_count, group_first, group_max, group_sum, launch_per_row, my_columns, my_row
 from minidl.cuda.sort import first_at_least, sort
-from minidl.kernels.sizes import ceil_div
 from minidl.runtime.array import Array
 from minidl.runtime.dtypes import INT64
 
@@ -79,18 +78,15 @@ def count_routes_kernel(counts: DeviceArray, choices: DeviceArray) -> None:
     if expert >= len(counts):
         return
     count = 0
-    for first in range(cuda.threadIdx.x, len(choices), 8 * cuda.blockDim.x):
-        for i in range(8):  # these loads wait for the memory together
-            route = first + i * cuda.blockDim.x
-            choice = load(choices, route) if route < len(choices) else -1
-            count += 1 if choice == expert else 0
+    for route in my_columns(len(choices), 1):
+        count += 1 if load(choices, route) == expert else 0
     count = group_count(count)
     if cuda.threadIdx.x == 0:
         counts[expert] = count
 
 
 def count_routes(load: Array, choices: Array) -> None:
-    launch_per_row(count_routes_kernel, load.size, ceil_div(choices.size, 8), load, choices)
+    launch_per_row(count_routes_kernel, load.size, choices.size, load, choices)
 
 
 @cuda.jit
