@@ -17,6 +17,17 @@ BLUE, ORANGE = "#0072B2", "#D55E00"  # colour-blind readers can tell these apart
 MOST_POINTS = 250  # across a picture of the experts' load
 
 
+def grid_figure(rows: int, columns: int, panel: tuple[float, float], margins: tuple[float, ...], gap: float) -> Figure:
+    """Sizes are in inches, and `margins` are left, right, bottom and top. Automatic layout is slow."""
+    left, right, bottom, top = margins
+    width = left + columns * (panel[0] + gap) - gap + right
+    height = bottom + rows * (panel[1] + gap) - gap + top
+    figure = Figure((width, height))
+    edges = left / width, bottom / height, 1 - right / width, 1 - top / height
+    figure.subplots_adjust(*edges, wspace=gap / panel[0], hspace=gap / panel[1])
+    return figure
+
+
 def draw_curve(axes: Any, training: dict[int, float], validation: dict[int, float]) -> None:
     """Each is a value by step."""
     axes.plot(list(training), list(training.values()), color=BLUE, linewidth=0.8, label="training batch")
@@ -31,7 +42,7 @@ def draw_curve(axes: Any, training: dict[int, float], validation: dict[int, floa
 
 def curves_figure(curves: Curves, labels: dict[str, str]) -> Figure:
     """A panel for each of the metrics that `labels` names."""
-    figure = Figure((2 + 5 * len(labels), 4), layout="constrained")
+    figure = grid_figure(1, len(labels), (5.7, 3.1), margins=(1.0, 0.3, 0.55, 0.35), gap=1.0)
     for axes, (name, label) in zip(figure.subplots(1, len(labels), squeeze=False)[0], labels.items(), strict=True):
         draw_curve(axes, curves[name], curves[f"val_{name}"])
         axes.set(ylabel=label, title=name.capitalize())
@@ -56,7 +67,8 @@ def experts_figure(steps: list[int], loads: dict[str, np.ndarray]) -> Figure:
     rows = ceil_div(len(loads), columns)
     # Dark and light take turns, so that neighbouring bands differ in more than hue.
     shades = [(e // 2 + e % 2 * ceil_div(experts, 2)) / max(experts - 1, 1) for e in range(experts)]
-    figure = Figure((4 * columns + 1.2, 2.3 * rows + 0.9), layout="constrained")
+    panel = 3.4, 1.75 if rows > 1 else 3.2  # the legend needs the height
+    figure = grid_figure(rows, columns, panel, margins=(0.9, 1.05, 0.6, 0.75), gap=0.7)
     bands: list[Any] = []
     for position, (title, load) in enumerate(loads.items()):
         shares = np.add.reduceat(load, firsts)
@@ -69,10 +81,10 @@ def experts_figure(steps: list[int], loads: dict[str, np.ndarray]) -> Figure:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if experts <= 16:
-        figure.legend(bands[::-1], list(map(str, reversed(range(experts)))), title="expert", loc="outside right center")
-    figure.suptitle("Expert load: bands of equal thickness mean even routing")
+        figure.legend(bands[::-1], list(map(str, reversed(range(experts)))), title="expert", loc="center right")
+    figure.suptitle("Expert load: bands of equal thickness mean even routing", y=1 - 0.1 / figure.get_figheight())
     figure.supxlabel("step", fontsize="medium")
-    figure.supylabel("share of the layer's routes", fontsize="medium")
+    figure.supylabel("share of the layer's routes", fontsize="medium", x=0.15 / figure.get_figwidth())
     return figure
 
 
