@@ -24,6 +24,8 @@ from pathlib import Path
 
 from contest import ROOT, check_out, cpu_name
 
+ENTRY_POINT = "import minidl.cli; sys.exit(minidl.cli.main())"
+
 
 def race(options: str, seed: int, is_cold: bool) -> tuple[float, float, float, float]:
     """The last loss, and the seconds to the first step, from there to the last, and for the whole command."""
@@ -37,8 +39,10 @@ def race(options: str, seed: int, is_cold: bool) -> tuple[float, float, float, f
         while words and (variable := re.fullmatch(r"([A-Z_]+)=(.*)", words[0])):
             environment[variable[1]] = variable[2]
             del words[0]
-        program = f"import sys; sys.path.insert(0, {str(tree)!r}); import minidl.cli; sys.exit(minidl.cli.main())"
-        command = [sys.executable, "-c", program, "train", *words, "--seed", str(seed)]
+        script = Path(folder, "bin", "minidl")  # as pip would install it
+        script.parent.mkdir()
+        script.write_text(f"import sys; sys.path.insert(0, {ascii(str(tree))}); {ENTRY_POINT}")
+        command = [sys.executable, script, "train", *words, "--seed", str(seed)]
         with Path(folder, "output").open("w+b") as output:
             began = time.perf_counter()
             process = subprocess.Popen([*command, "--out", log.parent], env=environment, stdout=output, stderr=output)
