@@ -58,7 +58,9 @@ def contest(
 
 def check_out(commit: str, folder: Path) -> Path:
     """Put that commit's package in a folder, and return the folder."""
-    archive = subprocess.run(["git", "archive", commit, "minidl"], cwd=ROOT, check=True, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit, "minidl"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        raise SystemExit(archive.stderr.decode())
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder)
     return folder

@@ -11,7 +11,6 @@ last one, which is over the whole held-out text, so choose --steps to end just b
 
 import argparse
 import json
-import math
 import os
 import re
 import shlex
@@ -63,6 +62,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cold", action="store_true")
     options = parser.parse_args()
+    if options.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    if any(re.search(r"--(out|seed)\b", each) for each in options.contestants):
+        parser.error("the benchmark chooses each run's --out and --seed itself")
 
     for each in () if options.cold else options.contestants:
         race(f"{each} --steps 3", 0, False)  # fills the cache
@@ -73,7 +76,7 @@ def main() -> None:
     means = [[statistics.mean(column) for column in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
     for each, (loss, *seconds) in zip(options.contestants, means, strict=True):
         pairs = zip(seconds, means[0][1:], strict=True)
-        times = " | ".join(f"{ours:.1f} s ({ours / (first or math.nan):.2f})" for ours, first in pairs)
+        times = " | ".join(f"{ours:.1f} s" + (f" ({ours / first:.2f})" if first else "") for ours, first in pairs)
         print(f"| {each} | {loss:.3f} | {'yes' if loss <= options.loss else 'NO'} | {times} |")
 
 

@@ -207,10 +207,10 @@ def replayed_step(device, monkeypatch):
 
 def test_a_gradient_that_nobody_has_kept_is_not_made_again(device, monkeypatch):
     w, call = replayed_step(device, monkeypatch)
-    first = weakref.ref(w.grad)
+    first = weakref.ref(w.grad.array.storage)
     for n in range(3):
         call(n)
-        assert w.grad is first() and w.grad.tolist() == [n, n]
+        assert w.grad.array.storage is first() and w.grad.tolist() == [n, n]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +222,13 @@ def test_a_gradient_that_is_kept_stays_as_it_was(keep, device, monkeypatch):
     kept = keep(w.grad)
     call(2), call(3)
     assert kept.reshape(2).tolist() == [1, 1] and w.grad.tolist() == [3, 3]
+
+
+def test_a_weak_reference_to_an_old_gradient_dies(device, monkeypatch):
+    w, call = replayed_step(device, monkeypatch)
+    old = weakref.ref(w.grad)
+    call(1)
+    assert old() is None
 
 
 @pytest.mark.parametrize("change", ["replace", "write", "move", "tape"])

@@ -23,6 +23,8 @@ from typing import Any
 from minidl.compat import homes_of
 from minidl.compat.moved import SAME_WORK
 
+FORBIDDEN = "Your code uses"  # how a complaint begins
+
 active: set[str] = set()  # what the running test forbids
 implied: set[str] = set()  # newer functions that do the same work as those
 tripped: list[str] = []  # kept as well as raised, since the student's code might catch the error
@@ -42,7 +44,7 @@ class allowed(ContextDecorator):
 
 
 def complaint(name: str) -> str:
-    return f"Your code uses {name}, which does the work that this part asks of you. Write it yourself."
+    return f"{FORBIDDEN} {name}, which does the work that this part asks of you. Write it yourself."
 
 
 def trip(name: str) -> None:

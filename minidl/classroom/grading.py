@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from minidl.classroom.assignment import Assignment, Limits, write_files
+from minidl.classroom.forbidding import FORBIDDEN
 from minidl.classroom.limits import Meter
 from minidl.classroom.scores import Grade, Outcome
 from minidl.runtime.compile_cache import PACKAGE, cache_folder
@@ -213,4 +214,6 @@ def grade(
         first, *reasons = failure.splitlines()
         if first.endswith("could not be imported.") and not job["broken"]:
             notes[f"{first} {reasons[-1]}"] = None
+        elif first.startswith(FORBIDDEN):
+            notes[first] = None
     return Grade(assignment, [Outcome(**test, failure=failures[test["id"]]) for test in result.tests], list(notes))

@@ -136,20 +136,7 @@ def open_model(source: Source, dtype: Any) -> tuple[Transformer, Values, Any]:
             advice = "That loses more, and can undo a fine-tuning. Keep it as it is, or start from the original model"
             warnings.warn(f"{source} is {stored} already, and is rounded again to {dtype}. {advice}", stacklevel=3)
     else:
-        if model_type in FAMILIES:
-            found = with_usual_names(found, model_type)
-            config = settle_tying(config, model_type, found)
-        chosen = match(quantized.blank_model(config, None), model_type, found, folder)
-        used = [found[stored_name] for layout in chosen.values() for stored_name in layout]
-        exact = BFLOAT16 if all(x.dtype == "BF16" for x in used if len(x.shape) > 1) else FLOAT32
-        dtype = exact if dtype == "auto" else dtype
-        matrices = exact if quantized.is_quantized(dtype) else as_dtype(dtype)
-
-        def read_values(name: str, shape: Shape) -> np.ndarray:
-            whole = np.empty(shape, matrices if len(shape) > 1 else WIDE[matrices])
-            for stored_name, part in chosen[name].items():
-                as_stored(model_type, name, whole)[part] = read(found, stored_name)
-            return whole
+        config, read_values, dtype = float_reader(config, model_type, found, folder, dtype)
 
     if quantized.is_quantized(dtype):
         model = quantized.blank_model(config, dtype)
@@ -161,6 +148,28 @@ def open_model(source: Source, dtype: Any) -> tuple[Transformer, Values, Any]:
         return read_values(name, shape).astype(dtype if len(shape) > 1 else WIDE[dtype], copy=False)
 
     return quantized.blank_model(config, None), values, dtype
+
+
+def float_reader(
+    config: Config, model_type: str, found: dict[str, Stored], folder: Path, dtype: Any
+) -> tuple[Config, Values, Any]:
+    """For files of floats: the Config that they fit, what reads a parameter, and `dtype` without "auto"."""
+    if model_type in FAMILIES:
+        found = with_usual_names(found, model_type)
+        config = settle_tying(config, model_type, found)
+    chosen = match(quantized.blank_model(config, None), model_type, found, folder)
+    used = [found[stored_name] for layout in chosen.values() for stored_name in layout]
+    exact = BFLOAT16 if all(x.dtype == "BF16" for x in used if len(x.shape) > 1) else FLOAT32
+    dtype = exact if dtype == "auto" else dtype
+    matrices = exact if quantized.is_quantized(dtype) else as_dtype(dtype)
+
+    def read_values(name: str, shape: Shape) -> np.ndarray:
+        whole = np.empty(shape, matrices if len(shape) > 1 else WIDE[matrices])
+        for stored_name, part in chosen[name].items():
+            as_stored(model_type, name, whole)[part] = read(found, stored_name)
+        return whole
+
+    return config, read_values, dtype
 
 
 def is_float(dtype: Any) -> bool:

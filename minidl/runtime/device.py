@@ -44,7 +44,10 @@ def unusable(array: Array, device: Device) -> Exception:
     """The error for an array that has no memory on `device`."""
     if array.device is not device:
         return ValueError(f"a kernel on {device.name!r} cannot use an array on {array.device.name!r}")
-    return CaptureError("this Tensor has no values: it was made by a call of a captured function that did not finish")
+    return CaptureError(
+        "this Tensor has no values: it was made by a call of a captured function that did not finish, or that another "
+        "thread is still tracing"
+    )
 
 
 class Device:

@@ -30,12 +30,13 @@ def grid_figure(rows: int, columns: int, panel: tuple[float, float], margins: tu
 
 def draw_curve(axes: Any, training: dict[int, float], validation: dict[int, float]) -> None:
     """Each is a value by step."""
-    axes.plot(list(training), list(training.values()), color=BLUE, linewidth=0.8, label="training batch")
+    style = "-" if len(training) > 1 else "."
+    axes.plot(list(training), list(training.values()), style, color=BLUE, linewidth=0.8, label="training batch")
     if validation:
         label = f"validation (last {validation[max(validation)]:.3f})"
         axes.plot(list(validation), list(validation.values()), "o-", color=ORANGE, markersize=4, label=label)
     axes.set(xlabel="step")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(alpha=0.3)
     axes.legend()
 
@@ -67,8 +68,9 @@ def experts_figure(steps: list[int], loads: dict[str, np.ndarray]) -> Figure:
     rows = ceil_div(len(loads), columns)
     # Dark and light take turns, so that neighbouring bands differ in more than hue.
     shades = [(e // 2 + e % 2 * ceil_div(experts, 2)) / max(experts - 1, 1) for e in range(experts)]
+    has_legend = experts <= 16
     panel = 3.4, 1.75 if rows > 1 else 3.2  # the legend needs the height
-    figure = grid_figure(rows, columns, panel, margins=(0.9, 1.05, 0.6, 0.75), gap=0.7)
+    figure = grid_figure(rows, columns, panel, margins=(0.9, 1.05 if has_legend else 0.3, 0.6, 0.75), gap=0.7)
     bands: list[Any] = []
     for position, (title, load) in enumerate(loads.items()):
         shares = np.add.reduceat(load, firsts)
@@ -79,8 +81,8 @@ def experts_figure(steps: list[int], loads: dict[str, np.ndarray]) -> Figure:
         axes.set(ylim=(0, 1), xmargin=0)
         axes.set_title(title, parse_math=False)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    if experts <= 16:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    if has_legend:
         figure.legend(bands[::-1], list(map(str, reversed(range(experts)))), title="expert", loc="center right")
     figure.suptitle("Expert load: bands of equal thickness mean even routing", y=1 - 0.1 / figure.get_figheight())
     figure.supxlabel("step", fontsize="medium")

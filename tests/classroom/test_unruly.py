@@ -64,7 +64,7 @@ AT_IMPORT = {
 @pytest.mark.parametrize(("line", "says"), AT_IMPORT.values(), ids=AT_IMPORT)
 def test_a_file_that_cannot_be_imported_is_tried_once(assignment, line, says):
     result = grade(assignment, {"answers.py": f"{RIGHT}{line}\n".encode()})
-    assert result.total == 0 and says in report(result)
+    assert result.total == 0 and says in report(result) and len(result.notes) == 1
     assert len({outcome.failure for outcome in result.outcomes}) == 1
 
 

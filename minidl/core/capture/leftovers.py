@@ -5,6 +5,7 @@ see it change. Python counts the references to every object, which tells whether
 """
 
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter, is_
@@ -62,6 +63,7 @@ class Leftovers:
         """Whether all are still in their places, as they were made, and nowhere else."""
         return (
             list(map(sys.getrefcount, self.parts)) == self.counts
+            and not any(map(weakref.getweakrefcount, self.tensors))
             and all(map(is_, [effect.read() for effect in self.effects], self.values))
             and list(map(tape_state, self.tensors)) == self.states
             and all(map(memory_of, self.storages))
