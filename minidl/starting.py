@@ -1,6 +1,5 @@
 """What the `minidl` command sets up before its slow imports. A program that only imports minidl gets none of it."""
 
-import atexit
 import gc
 import os
 import signal
@@ -27,7 +26,6 @@ def collect_less_often() -> None:
     """A full garbage collection goes over all that has been imported. That adds a tenth to a short run."""
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)
-    atexit.register(gc.freeze)  # or Python would make several more as it exits
 
 
 if sys.argv and is_the_command():

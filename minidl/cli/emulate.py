@@ -1,11 +1,11 @@
 """Run a numba.cuda program on the emulator, with no GPU, and check its kernels for faults."""
 
 import os
-import runpy
 import sys
 import traceback
 from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
+from types import ModuleType
 
 from minidl.runtime.compile_cache import PACKAGE
 
@@ -29,8 +29,10 @@ def run(options: Namespace) -> int:
     emulator.install(checks=not options.no_checks, costs=options.costs, patience=options.patience)
     sys.argv = [str(options.script), *options.arguments]
     sys.path.insert(0, str(options.script.resolve().parent))  # as `python SCRIPT.py` does
+    script = sys.modules["__main__"] = ModuleType("__main__")  # Python then closes the files that it leaves open
+    script.__file__ = str(options.script)
     try:
-        runpy.run_path(str(options.script), run_name="__main__")
+        exec(compile(options.script.read_bytes(), script.__file__, "exec", dont_inherit=True), vars(script))
     except BrokenPipeError:
         raise
     except Exception as error:
@@ -43,7 +45,7 @@ def show(error: Exception) -> None:
     """The traceback, without minidl's own frames."""
     report = traceback.TracebackException.from_exception(error)
     if not sys.flags.dev_mode:
-        ours = (f"{PACKAGE}{os.sep}", runpy.run_path.__code__.co_filename)
+        ours = f"{PACKAGE}{os.sep}"
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     sys.stdout.flush()
     sys.stderr.writelines(report.format())

@@ -149,6 +149,13 @@ def test_it_is_run_as_python_would_run_it(tmp_path):
     assert (done.returncode, done.stdout) == (7, "['--costs', '-h']\n")
 
 
+@pytest.mark.parametrize("ending", ["", "sys.exit(3)", "1 / 0"])
+def test_a_file_that_it_leaves_open_loses_nothing(ending, tmp_path):
+    source = f"import sys\nfile = open(sys.argv[1], 'w')\ndef helper(): pass\nfile.write('kept')\n{ending}"
+    emulate(tmp_path, source, arguments=[str(tmp_path / "results.txt")])
+    assert (tmp_path / "results.txt").read_text() == "kept"
+
+
 def test_a_fault_stops_it_at_the_launch_and_shows_only_its_own_lines(tmp_path):
     source = START + "scale[4, 32](host[1:], host[:-1], 2)\nprint('reached the end')"
     done = emulate(tmp_path, source)
