@@ -66,7 +66,8 @@ test-windows: .venv/dev  ## train, resume, generate, emulate and grade under Win
 
 test-arm: .venv/dev  ## matmul, attention and the quantized product as compiled for an Apple M1, under qemu; see tests/platforms/arm.sh
 	NUMBA_CPU_NAME=apple-m1 NUMBA_CPU_FEATURES= tests/platforms/arm.sh -m pytest tests/test_ops.py tests/test_cpu.py \
-	  tests/test_quantized.py -k "(test_float32 and (matmul or linear or attention)) or symmetric or registers or meets_the_contract"
+	  tests/test_quantized.py tests/test_workers.py \
+	  -k "(test_float32 and (matmul or linear or attention)) or symmetric or registers or meets_the_contract or in_vectors"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -9,12 +9,17 @@ import numba
 import numpy as np
 import pytest
 from numba import prange
+from numba.core.codegen import JITCodeLibrary
 
 import minidl
 from minidl import Tensor, ops
+from minidl.cpu.attention import flash
 from minidl.cpu.compiling import OPTIONS
 from minidl.cpu.launching.parts import in_parts
 from minidl.cpu.launching.recording import BATCH
+from minidl.cpu.pipeline import Pipeline
+from minidl.cpu.polynomials import ROUNDER
+from minidl.cpu.vector import VECTOR_BYTES
 from tests.programs import run_python
 
 KERNELS = """
@@ -99,16 +104,45 @@ except RuntimeError as error:
     assert run(program, 2) == "a CPU kernel failed: the shapes of its arrays do not agree True"
 
 
+def compiled_afresh(function):
+    """As a kernel is, but without the cache, which keeps no LLVM code to look at."""
+    return numba.njit(in_parts(function), pipeline_class=Pipeline, **OPTIONS)
+
+
+def test_a_kernel_is_optimised_only_once(monkeypatch):
+    def clear(out):
+        for i in prange(len(out)):
+            out[i] = 0
+
+    compiled_afresh(clear)(0, 1, 0, np.ones(3))  # what Numba compiles for itself is not our concern
+    for name in "_optimize_functions", "_optimize_final_module":  # this fails if Numba no longer has the name
+        monkeypatch.setattr(JITCodeLibrary, name, lambda *_: pytest.fail("Numba's own passes ran"))
+    compiled_afresh(clear)(0, 1, 0, out := np.ones(3))
+    assert not out.any()
+
+
 def test_a_shared_loop_stores_whole_vectors():
     def double(out, x):
         for i in prange(len(x)):
             out[i] = x[i] + x[i]
 
-    compiled, out = numba.njit(in_parts(double), **OPTIONS), np.zeros(100, np.float32)
+    compiled, out = compiled_afresh(double), np.zeros(100, np.float32)
     compiled(1, 2, 0, out, np.ones_like(out))
     assert out.tolist() == [0] * 50 + [2] * 50
     (code,) = compiled.inspect_llvm().values()
     assert re.search(r"store <\d+ x float>", code) and "gather" not in code
+
+
+@pytest.mark.skipif(VECTOR_BYTES < 64, reason="LLVM leaves a loop over eight numbers as it is")
+def test_attention_takes_its_exponentials_in_vectors():
+    """If LLVM unrolls the loop over a tile's lanes before it looks for vectors, the kernel takes twice as long."""
+    q, spaces = np.ones((1, 1, 1, 4), np.float32), np.ones((1, 4, flash.KEYS, VECTOR_BYTES // 4), np.float32)
+    compiled = compiled_afresh(flash.forward.__wrapped__)
+    compiled(0, 1, 0, q.copy(), np.ones((1, 1, 1), np.float32), q, q, q, np.ones((1, 1), bool), 1, True, 1.0, spaces)
+    (code,) = compiled.inspect_llvm().values()
+    rounder = f"0x{np.float64(ROUNDER).view(np.uint64):X}"  # each exp adds it once
+    assert re.search(rf"fadd.* x float>.*{rounder}", code)
+    assert len(re.findall(rf"fadd[a-z ]* float .*{rounder}", code)) < VECTOR_BYTES // 4
 
 
 def test_a_replay_runs_no_python_for_each_kernel():

@@ -7,6 +7,7 @@ from typing import Any
 from numba import njit
 
 from minidl.cpu.cache import KernelCache
+from minidl.cpu.pipeline import Pipeline
 from minidl.runtime.compile_cache import claim, without_collecting
 
 OPTIONS = {
@@ -21,7 +22,7 @@ OPTIONS = {
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only compiled code calls."""
-    return njit(function, **{**OPTIONS, "no_cpython_wrapper": True, **options})
+    return njit(function, pipeline_class=Pipeline, **{**OPTIONS, "no_cpython_wrapper": True, **options})
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -43,7 +44,7 @@ def renamed(function: Any, name: str) -> Any:
 
 def compile_lazily(function: Any, name: str, source: str) -> Any:
     """A function that Python calls. It is kept on disk until the module `source`, or one that it imports, is edited."""
-    dispatcher = njit(renamed(function, name), **OPTIONS)
+    dispatcher = njit(renamed(function, name), pipeline_class=Pipeline, **OPTIONS)
     dispatcher._cache = cache = KernelCache(source, name)
     load_or_compile = dispatcher.compile
 
