@@ -144,6 +144,11 @@ def store(_: Any, row: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def multiply(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda context, builder, signature, args: builder.fmul(*args)
+
+
+@intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, lane by lane."""
     return a(a, b, c), lambda context, builder, signature, args: call_llvm(builder, "fmuladd", a, a.llvm_type(), *args)

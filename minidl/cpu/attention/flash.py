@@ -17,7 +17,7 @@ from minidl.cpu.jit import helper, kernel, pasted
 from minidl.cpu.matmul.register_tile import multiply_tiles
 from minidl.cpu.rows import dot
 from minidl.cpu.scalar import exp
-from minidl.cpu.vector import contiguous, lanes, load, maximum, store
+from minidl.cpu.vector import contiguous, lanes, load, maximum, multiply, store
 
 KEYS = 48  # in a tile
 
@@ -34,8 +34,7 @@ def fill_tile(tile: ndarray, source: ndarray) -> None:
 def scale_tile(tile: ndarray, factors: ndarray) -> None:
     """Multiply each lane by its own factor."""
     for j in range(len(tile)):
-        for i in range(lanes(tile)):
-            tile[j, i] *= factors[i]
+        store(tile[j], multiply(load(tile[j]), load(factors)))
 
 
 @helper
