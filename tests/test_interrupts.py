@@ -1,5 +1,6 @@
 """Ctrl-C at any moment is raised, and leaves the process usable."""
 
+import gc
 import itertools
 import signal
 import sys
@@ -71,3 +72,21 @@ def interrupt(count, device):
 def test_no_interrupt_is_lost_and_none_does_harm(count, device):
     program = f"from tests.test_interrupts import interrupt; interrupt({count}, {device!r})"
     assert run_python(program, timeout=1200) == f"{count} survived"
+
+
+def list_finalizers():
+    model, batch, called = lively_model(layers=1), random_batch(0), []
+    step = minidl.capture(lambda x: ops.cross_entropy(model(x), batch[1]).backward())
+    for _ in range(5):
+        step(batch[0])
+    gc.collect()  # what the compiler left
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    step = model = None
+    gc.collect()
+    sys.setprofile(None)
+    print(called)
+
+
+def test_no_python_runs_when_a_captured_step_is_freed():
+    """Python drops an interrupt that arrives in a __del__ or in a weak reference's callback."""
+    assert run_python("from tests.test_interrupts import list_finalizers; list_finalizers()") == "[]"

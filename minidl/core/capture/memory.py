@@ -17,7 +17,7 @@ class Memory:
 
     def __init__(self) -> None:
         self.arenas: dict[Any, Arena] = {}
-        self.loaded: weakref.WeakSet[Any] = weakref.WeakSet()  # the replays that have addresses in those
+        self.loaded: list[weakref.ref[Any]] = []  # the replays that have addresses in those
         self.lent: list[weakref.ref[Borrowed]] = []  # the outputs that the last replay handed out
         self.leftovers: Leftovers | None = None  # more of those, which are not in that list
 
@@ -28,15 +28,20 @@ class Memory:
             self.arenas[program.device] = Arena(program.device, program.lifetimes)
         return self.arenas[program.device]
 
+    def note_loaded(self, replay: Any) -> None:
+        # A WeakSet would drop the dead ones by itself, but in a callback, where a Ctrl-C is lost.
+        alive = [reference for reference in self.loaded if reference() is not None]
+        self.loaded = [*alive, weakref.ref(replay)]
+
     def release(self) -> None:
         """Give it all back to the pool. Each replay is recorded again when it is next needed."""
         with turn:
             self.let_go()
             self.take_back(list(self.lent))
-            for replay in list(self.loaded):
-                replay.unload()
-                self.loaded.remove(replay)
-            self.arenas = {}
+            for reference in self.loaded:
+                if (replay := reference()) is not None:
+                    replay.unload()
+            self.loaded, self.arenas = [], {}
 
     def lend(self, arena: Arena, original: Array) -> Borrowed:
         borrowed = Borrowed(original, arena)

@@ -90,7 +90,7 @@ class Replay:
     def load(self) -> None:
         self.drop_spent_values(self.effects)
         arena = self.memory.arena_for(self.program)
-        self.memory.loaded.add(self)
+        self.memory.note_loaded(self)
         self.program.load(arena)
         self.outputs = {slot: self.program.flat(slot) for slot in self.output_slots}
         lend = partial(self.memory.lend, arena)
